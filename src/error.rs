@@ -1,0 +1,155 @@
+//! The crate's one error type.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use rdkafka::error::KafkaError;
+
+/// A result whose error defaults to [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, told apart by what the caller would do next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The object, or the topic, does not exist.
+    Missing,
+    /// Kafka has dropped the record since it was fetched, and its object has gone too. Carry on.
+    Expired,
+    /// The credentials are wrong, or lack a right.
+    Denied,
+    /// A server failed or did not answer, or there was no room in time. Try again.
+    Unavailable,
+    /// The object is not what its reference describes.
+    Corrupt,
+    /// Past a limit of this process: the Kafka client's or this crate's.
+    TooLarge,
+    /// The broker refused the record for its size: past the topic's limit.
+    TooLargeForTopic,
+    /// The reference points outside every configured base URL.
+    OutsideStore,
+    /// The record is marked as a reference, and its value is none.
+    Malformed,
+    /// Needs a newer release of this crate, or a Cargo feature that is off.
+    Unsupported,
+    /// A URL, an option or an argument is wrong.
+    InvalidInput,
+    /// The transaction was aborted, or must be.
+    Aborted,
+    /// The consumer has been closed.
+    Closed,
+    /// A local file or a caller's reader failed.
+    Io,
+    /// Any other failure of the Kafka client: see [`Error::kafka_error`].
+    Kafka,
+}
+
+/// A failure: a [kind](Self::kind) for programs and a message for people.
+///
+/// `{}` prints the message alone and `{:#}` adds its causes. Neither holds a secret.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Box<dyn StdError + Send + Sync>>,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The Kafka client's own error, if that is the cause.
+    pub fn kafka_error(&self) -> Option<&KafkaError> {
+        causes(self).find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Whether the open transaction can only be aborted now.
+    pub fn requires_abort(&self) -> bool {
+        self.kind() == ErrorKind::Aborted
+            || matches!(self.kafka_error(), Some(KafkaError::Transaction(error)) if error.txn_requires_abort())
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), source: None }))
+    }
+
+    pub(crate) fn caused_by(
+        kind: ErrorKind,
+        message: impl Into<String>,
+        source: impl Into<Box<dyn StdError + Send + Sync>>,
+    ) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), source: Some(source.into()) }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn kafka(message: impl Into<String>, source: KafkaError) -> Self {
+        Self::caused_by(ErrorKind::Kafka, message, source)
+    }
+
+    pub(crate) fn io(message: impl Into<String>, source: io::Error) -> Self {
+        Self::caused_by(ErrorKind::Io, message, source)
+    }
+
+    pub(crate) fn needs_feature(what: &str, feature: &str) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("{what} needs kafka-claim-check's Cargo feature `{feature}`"))
+    }
+
+    /// The same kind of error, under a message that says where it happened.
+    pub(crate) fn context(self, message: impl Into<String>) -> Self {
+        Self::caused_by(self.kind(), message, self)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)?;
+        if f.alternate() {
+            for cause in causes(self).skip(1) {
+                write!(f, ": {cause}")?;
+                // rdkafka's messages already hold their causes.
+                if cause.is::<KafkaError>() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self:#}", self.kind())
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// [`io::Error::downcast`] gives the original back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Missing | ErrorKind::Expired => io::ErrorKind::NotFound,
+            ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            ErrorKind::Corrupt => io::ErrorKind::InvalidData,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// The error itself, then each of its causes.
+pub(crate) fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}

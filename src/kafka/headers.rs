@@ -1,0 +1,105 @@
+//! Headers by raw name. rdkafka's accessors panic on a name that is not UTF-8, and cannot remove.
+
+use std::ffi::CStr;
+use std::{ptr, slice};
+
+use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_header_get_last, rd_kafka_header_remove};
+use rdkafka::message::{BorrowedHeaders, Header, Headers, OwnedHeaders};
+use rdkafka::types::{RDKafkaHeaders, RDKafkaRespErr};
+
+use super::framing::header_size;
+
+const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// The value of the last header of that name. A null value reads as empty.
+pub(crate) fn last<'a, H: Headers>(headers: &'a H, name: &CStr) -> Option<&'a [u8]> {
+    let Some(headers) = as_native(headers) else {
+        let header = headers.iter().filter(|header| header.key.as_bytes() == name.to_bytes()).last()?;
+        return Some(header.value.unwrap_or_default());
+    };
+    let (mut value, mut size) = (ptr::null(), 0);
+    // SAFETY: the list is alive for `'a`, and owns the `size` bytes that `value` points to.
+    unsafe {
+        let found = rd_kafka_header_get_last(pointer(headers), name.as_ptr(), &mut value, &mut size) == OK;
+        found.then(|| if value.is_null() { &[] } else { slice::from_raw_parts(value.cast(), size) })
+    }
+}
+
+pub(crate) fn to_owned(headers: &impl Headers) -> OwnedHeaders {
+    match as_native(headers) {
+        Some(headers) => headers.detach(),
+        None => headers.iter().fold(OwnedHeaders::new(), OwnedHeaders::insert),
+    }
+}
+
+pub(crate) fn append(headers: Option<OwnedHeaders>, key: &str, value: &[u8]) -> OwnedHeaders {
+    headers.unwrap_or_default().insert(Header { key, value: Some(value) })
+}
+
+/// Removes every header of that name. A list left empty becomes none, as on a record that never had any.
+pub(crate) fn without(headers: Option<OwnedHeaders>, name: &CStr) -> Option<OwnedHeaders> {
+    let headers = headers?;
+    // SAFETY: the list is owned here, so nothing borrows a header that goes.
+    unsafe { rd_kafka_header_remove(pointer(headers.as_borrowed()), name.as_ptr()) };
+    (headers.count() > 0).then_some(headers)
+}
+
+/// What the headers add to a record's size.
+pub(crate) fn wire_size(headers: &OwnedHeaders) -> usize {
+    let size_of_header = |index: usize| {
+        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: the list is alive, and on success `name` points to a C string that it owns.
+        unsafe {
+            let found =
+                rd_kafka_header_get_all(pointer(headers.as_borrowed()), index, &mut name, &mut value, &mut size) == OK;
+            found.then(|| header_size(CStr::from_ptr(name).count_bytes(), (!value.is_null()).then_some(size)))
+        }
+    };
+    (0..).map_while(size_of_header).sum()
+}
+
+/// rdkafka's two header types are librdkafka's list; any other is a user's own.
+fn as_native<H>(headers: &H) -> Option<&BorrowedHeaders> {
+    let address = ptr::from_ref(headers);
+    // SAFETY: each cast is to the type that `H` is, and neither type has a lifetime to get wrong.
+    unsafe {
+        if typeid::of::<H>() == typeid::of::<BorrowedHeaders>() {
+            Some(&*address.cast::<BorrowedHeaders>())
+        } else if typeid::of::<H>() == typeid::of::<OwnedHeaders>() {
+            Some((*address.cast::<OwnedHeaders>()).as_borrowed())
+        } else {
+            None
+        }
+    }
+}
+
+/// A `&BorrowedHeaders` is the list's address in disguise. The tests below pin that.
+fn pointer(headers: &BorrowedHeaders) -> *mut RDKafkaHeaders {
+    ptr::from_ref(headers).cast_mut().cast()
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::bindings::rd_kafka_header_add;
+
+    use super::*;
+
+    #[test]
+    fn a_name_that_is_not_utf8_is_passed_over_and_kept() {
+        let headers = append(None, "marker", b"1");
+        // SAFETY: the list is alive, and the name has the stated length.
+        unsafe { rd_kafka_header_add(pointer(headers.as_borrowed()), c"\xff\xfe".as_ptr(), 2, ptr::null(), 0) };
+
+        assert_eq!(last(&headers, c"marker"), Some(&b"1"[..]));
+        assert_eq!(wire_size(&headers), 9 + 4);
+        let rest = without(Some(to_owned(&headers)), c"marker").unwrap();
+        assert_eq!((rest.count(), last(&rest, c"\xff\xfe")), (1, Some(&[][..])));
+    }
+
+    #[test]
+    fn a_name_is_compared_whole() {
+        let headers = append(None, "marker\0more", b"1");
+        assert_eq!(last(&headers, c"marker"), None);
+        assert_eq!(without(Some(headers), c"marker").unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,6 @@
+//! What rdkafka's safe API lacks. The only place with `unsafe`.
+#![allow(unsafe_code)]
+
+pub(crate) mod config;
+pub(crate) mod framing;
+pub(crate) mod headers;
