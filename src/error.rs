@@ -102,6 +102,13 @@ impl Error {
         Self::new(ErrorKind::Unsupported, format!("{what} needs kafka-claim-check's Cargo feature `{feature}`"))
     }
 
+    /// Adds a remark to the message of an error that has not been cloned yet.
+    pub(crate) fn remark(&mut self, remark: &str) {
+        if let Some(details) = Arc::get_mut(&mut self.0) {
+            details.message = format!("{} ({remark})", details.message);
+        }
+    }
+
     /// The same kind of error, under a message that says where it happened.
     pub(crate) fn context(self, message: impl Into<String>) -> Self {
         Self::caused_by(self.kind(), message, self)

@@ -2,9 +2,26 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod budget;
+mod consumer;
 mod error;
 mod kafka;
+mod producer;
+mod reference;
+mod store;
 mod task;
+mod telemetry;
 
+pub use consumer::{ClaimCheckConsumer, ClaimCheckMessage, ConsumerBuilder, LazyConsumer, LazyMessage, RecvError};
 pub use error::{Error, ErrorKind, Result};
+pub use producer::{ClaimCheckProducer, DeliveryFuture, ProducerBuilder, SendError, SendOrder};
+pub use reference::{ChecksumAlgorithm, Reference};
+pub use store::{Payload, PayloadReader, PayloadStore, PayloadStoreBuilder};
 pub use {bytes, object_store, rdkafka};
+
+/// Property tests are seeded, so that a failure repeats.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

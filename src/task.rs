@@ -1,5 +1,6 @@
 //! Work that runs beside the caller.
 
+use rdkafka::util::Timeout;
 use tokio::task::JoinError;
 
 use crate::{Error, ErrorKind, Result};
@@ -12,6 +13,14 @@ where
 {
     let task = tokio::task::spawn_blocking(work);
     async { task.await.map_err(interrupted) }
+}
+
+/// `None` if the time ran out. The future is polled at least once.
+pub(crate) async fn within<T>(timeout: Timeout, future: impl Future<Output = T>) -> Option<T> {
+    match timeout {
+        Timeout::Never => Some(future.await),
+        Timeout::After(limit) => tokio::time::timeout(limit, future).await.ok(),
+    }
 }
 
 /// Passes a task's panic on. The only other way for one to end early is the runtime's shutdown.

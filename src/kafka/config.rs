@@ -6,9 +6,10 @@ use std::str::FromStr;
 
 use rdkafka::bindings::{rd_kafka_conf, rd_kafka_conf_get};
 use rdkafka::client::{Client, ClientContext};
+use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The value in effect of a global property.
 pub(crate) fn effective<T: FromStr>(client: &Client<impl ClientContext>, name: &CStr) -> Result<T> {
@@ -31,4 +32,14 @@ pub(crate) fn read(client: &Client<impl ClientContext>, name: &CStr) -> Option<S
     let mut value = vec![0; size];
     get(value.as_mut_ptr(), &mut size)?;
     Some(CStr::from_bytes_until_nul(&value).ok()?.to_string_lossy().into_owned())
+}
+
+/// Why a client could not be made. rdkafka's own error would print the property's value, which may be a password.
+pub(crate) fn rejected(error: KafkaError) -> Error {
+    match error {
+        KafkaError::ClientConfig(_, why, name, _) => {
+            Error::invalid(format!("bad Kafka client property {name:?}: {why}"))
+        }
+        error => Error::caused_by(ErrorKind::InvalidInput, "cannot create the Kafka client", error),
+    }
 }

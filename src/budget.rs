@@ -1,0 +1,47 @@
+//! A bound on the bytes that transfers hold.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// A semaphore counts in `u32`, which in bytes would cap a budget at 4 GiB.
+const UNIT: usize = 1 << 10;
+
+/// Grants room in the order that it was asked for. Asking for more than there is takes all of it.
+#[derive(Debug, Clone)]
+pub(crate) struct Budget {
+    free: Arc<Semaphore>,
+    units: u32,
+}
+
+/// Given back when dropped. The default is room outside any budget.
+#[derive(Debug, Default)]
+pub(crate) struct Room {
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Budget {
+    pub(crate) fn new(bytes: usize) -> Self {
+        let units = (bytes / UNIT).clamp(1, Semaphore::MAX_PERMITS.min(u32::MAX as usize));
+        Self { free: Arc::new(Semaphore::new(units)), units: units as u32 }
+    }
+
+    /// For a transfer whose memory is accounted for elsewhere.
+    pub(crate) fn unlimited() -> Self {
+        Self::new(usize::MAX)
+    }
+
+    pub(crate) async fn take(&self, bytes: usize) -> Room {
+        Room { _permit: self.free.clone().acquire_many_owned(self.units_for(bytes)).await.ok() }
+    }
+
+    /// Takes room only if it is free now and all within the budget.
+    pub(crate) fn try_take(&self, bytes: usize) -> Option<Room> {
+        let units = bytes.div_ceil(UNIT).try_into().ok()?;
+        Some(Room { _permit: Some(self.free.clone().try_acquire_many_owned(units).ok()?) })
+    }
+
+    fn units_for(&self, bytes: usize) -> u32 {
+        bytes.div_ceil(UNIT).min(self.units as usize) as u32
+    }
+}

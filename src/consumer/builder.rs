@@ -1,0 +1,162 @@
+//! Setting a consumer up.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{Consumer, ConsumerContext, DefaultConsumerContext, StreamConsumer};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use super::buffer::{Buffer, Limits};
+use super::engine::{DoneWhen, Engine, State};
+use super::poll::Signal;
+use super::{ClaimCheckConsumer, LazyConsumer};
+use crate::budget::Budget;
+use crate::kafka::config;
+use crate::{Error, PayloadStore, Result};
+
+const AUTO_STORE: &str = "enable.auto.offset.store";
+
+/// Far enough ahead to find the next references among small records, and few enough to keep their tasks small.
+const MAX_RECORDS_AHEAD: usize = 10_000;
+
+/// Options for a [`ClaimCheckConsumer`]. The defaults suit production.
+#[must_use]
+pub struct ConsumerBuilder<C: ConsumerContext + 'static = DefaultConsumerContext> {
+    source: Source<C>,
+    store: PayloadStore,
+    memory_budget: usize,
+    manage_offsets: bool,
+    accept_auto_store: bool,
+}
+
+pub(super) enum Source<C: ConsumerContext + 'static> {
+    Config(ClientConfig, C),
+    Existing(StreamConsumer<C>),
+}
+
+impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
+    pub(super) fn new(source: Source<C>, store: PayloadStore) -> Self {
+        Self { source, store, memory_budget: 128 << 20, manage_offsets: false, accept_auto_store: false }
+    }
+
+    /// The memory for records read ahead and their downloads. Default: 128 MiB, twice librdkafka's own queue.
+    ///
+    /// A payload that is larger is downloaded alone. A lazy consumer spends the budget on ranges read
+    /// ahead, and each of its readers has one range on top.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self
+    }
+
+    /// Marks records done as if `enable.auto.offset.store` were `true`, on a client that has it `false`.
+    ///
+    /// This is how an existing consumer gets the default behaviour of [`from_config`](ClaimCheckConsumer::from_config).
+    pub fn manage_offsets(mut self, manage: bool) -> Self {
+        self.manage_offsets = manage;
+        self
+    }
+
+    /// Accepts an existing consumer that stores offsets by itself. Nothing is then read ahead.
+    ///
+    /// The promise is that client's own: a record may be committed before its payload has arrived.
+    pub fn accept_auto_store(mut self, accept: bool) -> Self {
+        self.accept_auto_store = accept;
+        self
+    }
+
+    /// Makes a consumer that hands over payloads in memory.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad client property, a missing `group.id`,
+    /// an existing consumer that stores offsets by itself, or a call from outside a tokio runtime.
+    pub fn build(self) -> Result<ClaimCheckConsumer<C>> {
+        self.assemble(false)
+    }
+
+    /// Makes a consumer that downloads nothing until a payload is read, and so takes payloads of any size.
+    ///
+    /// # Errors
+    ///
+    /// As [`build`](Self::build). It never [accepts auto-store](Self::accept_auto_store).
+    pub fn build_lazy(self) -> Result<LazyConsumer<C>> {
+        self.accept_auto_store(false).assemble(true)
+    }
+
+    fn assemble<M>(self, lazy: bool) -> Result<ClaimCheckConsumer<C, M>> {
+        let runtime =
+            Handle::try_current().map_err(|_| Error::invalid("a consumer must be made inside a tokio runtime"))?;
+        let (client, took_over) = self.source.open()?;
+        if config::read(client.client(), c"group.id").is_none_or(|group| group.is_empty()) {
+            return Err(Error::invalid("librdkafka needs a `group.id`, even to assign partitions by hand"));
+        }
+        let auto_store: bool = config::effective(client.client(), c"enable.auto.offset.store")?;
+        let done_when = match (auto_store, took_over || self.manage_offsets) {
+            (true, _) if self.accept_auto_store => DoneWhen::Polled,
+            (true, _) => return Err(auto_store_is_on()),
+            (false, false) => DoneWhen::Acknowledged,
+            (false, true) if config::effective(client.client(), c"enable.auto.commit")? => DoneWhen::Dropped,
+            (false, true) => DoneWhen::HandedOver,
+        };
+        let max_poll_interval = Duration::from_millis(config::effective(client.client(), c"max.poll.interval.ms")?);
+
+        let for_reads = if lazy { self.memory_budget - self.memory_budget / 8 } else { 0 };
+        let records = if done_when == DoneWhen::Polled { 1 } else { MAX_RECORDS_AHEAD };
+        let buffer = Buffer::new(Limits { bytes: self.memory_budget - for_reads, records });
+        let (signal, context) = (Arc::<Signal>::default(), client.context().clone());
+        let engine = Arc::new(Engine {
+            client: RwLock::new(Some(Arc::new(client))),
+            state: Mutex::new(State { buffer, last_poll: Instant::now(), dropped: Vec::new() }),
+            waker: signal.clone().into(),
+            signal,
+            download_slots: Arc::new(Semaphore::new(self.store.settings().concurrency)),
+            store: self.store,
+            done_when,
+            lazy: lazy.then(|| Budget::new(for_reads)),
+            poll_period: Duration::from_secs(1).min(max_poll_interval / 4),
+            runtime,
+            polling: Default::default(),
+            committing: Default::default(),
+            expired: Default::default(),
+        });
+        engine.follow_assignment(&*engine.client()?);
+        Ok(ClaimCheckConsumer { engine, context, message: PhantomData })
+    }
+}
+
+impl<C: ConsumerContext + 'static> Source<C> {
+    /// The client, and whether its job of storing offsets has been taken from it.
+    fn open(self) -> Result<(StreamConsumer<C>, bool)> {
+        match self {
+            Self::Existing(client) => Ok((client, false)),
+            Self::Config(mut config, context) => {
+                // librdkafka has several spellings of `true`, so it does the reading.
+                let auto_store = config.create_native_config().and_then(|native| native.get(AUTO_STORE));
+                let auto_store = auto_store.map_err(config::rejected)?.starts_with("true");
+                let client = config.set(AUTO_STORE, "false").create_with_context(context).map_err(config::rejected)?;
+                Ok((client, auto_store))
+            }
+        }
+    }
+}
+
+/// Leaves the client's properties out: they can hold passwords.
+impl<C: ConsumerContext + 'static> fmt::Debug for ConsumerBuilder<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConsumerBuilder").field("store", &self.store).finish_non_exhaustive()
+    }
+}
+
+fn auto_store_is_on() -> Error {
+    Error::invalid(
+        "this consumer stores offsets as it fetches, so records read ahead could be committed and lost. \
+         Use `ClaimCheckConsumer::from_config(&config, store)`; or create it with \
+         `.set(\"enable.auto.offset.store\", \"false\")` and call `ack()` on each message; or give up read-ahead \
+         with `ClaimCheckConsumer::builder_from(consumer, store).accept_auto_store(true).build()`",
+    )
+}

@@ -1,0 +1,118 @@
+//! Setting a producer up.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::client::DefaultClientContext;
+use rdkafka::producer::{FutureProducer, Producer};
+use tokio::sync::Semaphore;
+
+use super::policy::{Policy, Thresholds};
+use super::queue::Queue;
+use super::{ClaimCheckProducer, SendOrder, Shared};
+use crate::budget::Budget;
+use crate::kafka::config;
+use crate::{Error, PayloadStore, Result};
+
+/// Options for a [`ClaimCheckProducer`]. The defaults suit production.
+#[must_use]
+pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
+    client: FutureProducer<C>,
+    store: PayloadStore,
+    thresholds: Thresholds,
+    order: SendOrder,
+    memory_budget: usize,
+    max_upload_age: Duration,
+}
+
+impl<C: ClientContext + 'static> ProducerBuilder<C> {
+    pub(super) fn new(client: FutureProducer<C>, store: PayloadStore) -> Self {
+        let (thresholds, order) = Default::default();
+        Self {
+            client,
+            store,
+            thresholds,
+            order,
+            memory_budget: 256 << 20,
+            max_upload_age: Duration::from_secs(12 * 60 * 60),
+        }
+    }
+
+    /// Offloads payloads longer than this.
+    ///
+    /// With or without it, so is any payload whose record would not fit the client's `message.max.bytes`.
+    pub fn threshold(mut self, bytes: usize) -> Self {
+        self.thresholds.default = Some(bytes);
+        self
+    }
+
+    /// Gives one topic a [threshold](Self::threshold) of its own.
+    pub fn topic_threshold(mut self, topic: impl Into<String>, bytes: usize) -> Self {
+        self.thresholds.by_topic.insert(topic.into(), Some(bytes));
+        self
+    }
+
+    /// Keeps a topic's payloads inline, for its plain consumers. One that is too large then fails.
+    pub fn never_offload(mut self, topic: impl Into<String>) -> Self {
+        self.thresholds.by_topic.insert(topic.into(), None);
+        self
+    }
+
+    /// Which records stay in order. Default: all of a topic's.
+    pub fn order(mut self, order: SendOrder) -> Self {
+        self.order = order;
+        self
+    }
+
+    /// The memory for payloads being uploaded and records waiting behind them. Sends wait when it is used up.
+    ///
+    /// Each topic's first record and one part of each stream may come on top. Default: 256 MiB, a quarter
+    /// of librdkafka's own queue, and enough for HDFS's many slow writes.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self
+    }
+
+    /// A record fails, unsent, if its upload began longer ago than this. Default: 12 hours.
+    ///
+    /// Cleanup's grace period must be longer.
+    pub fn max_upload_age(mut self, age: Duration) -> Self {
+        self.max_upload_age = age;
+        self
+    }
+
+    /// Makes the producer.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the client reports only failed deliveries.
+    pub fn build(self) -> Result<ClaimCheckProducer<C>> {
+        let Self { client, store, thresholds, order, memory_budget, max_upload_age } = self;
+        if config::effective(client.client(), c"delivery.report.only.error")? {
+            return Err(Error::invalid("with `delivery.report.only.error` no send would ever end: leave it off"));
+        }
+        let record_limit: usize = config::effective(client.client(), c"message.max.bytes")?;
+        // A record that is larger than the client's whole queue would wait for room for ever.
+        let queue_kib: usize = config::effective(client.client(), c"queue.buffering.max.kbytes")?;
+        let client_limit =
+            (record_limit, "message.max.bytes").min((queue_kib.saturating_mul(1024), "queue.buffering.max.kbytes"));
+        Ok(ClaimCheckProducer(Arc::new(Shared {
+            policy: Policy { thresholds, client_limit },
+            queue: Queue::default(),
+            budget: Budget::new(memory_budget),
+            upload_slots: Semaphore::new(store.settings().concurrency),
+            client,
+            store,
+            order,
+            max_upload_age,
+        })))
+    }
+}
+
+impl<C: ClientContext + 'static> fmt::Debug for ProducerBuilder<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProducerBuilder").field("store", &self.store).finish_non_exhaustive()
+    }
+}

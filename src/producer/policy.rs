@@ -1,0 +1,140 @@
+//! Which payloads are offloaded.
+
+use std::collections::HashMap;
+
+use crate::kafka::framing::RECORD_OVERHEAD;
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Thresholds {
+    pub(super) default: Option<usize>,
+    /// `None` for a topic that never offloads.
+    pub(super) by_topic: HashMap<String, Option<usize>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Policy {
+    pub(super) thresholds: Thresholds,
+    /// The most that the client takes in one record, framing included, and the setting that says so.
+    pub(super) client_limit: (usize, &'static str),
+}
+
+/// All of a record that counts against the client's limit, but its payload.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Envelope<'a> {
+    pub(super) topic: &'a str,
+    pub(super) key: usize,
+    pub(super) headers: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    Inline,
+    Offload,
+}
+
+impl Policy {
+    /// `stand_in` gives the bytes that a reference and its header would take in the payload's place.
+    pub(super) fn route(
+        &self,
+        envelope: Envelope<'_>,
+        payload: usize,
+        stand_in: impl FnOnce() -> Result<usize>,
+    ) -> Result<Route> {
+        let threshold = self.threshold(envelope.topic);
+        let fits = self.fits(envelope, payload);
+        if fits && threshold.is_none_or(|threshold| payload <= threshold) {
+            return Ok(Route::Inline);
+        }
+        if threshold.is_none() || payload == 0 {
+            return Err(self.too_large(envelope, "a payload that is never offloaded", payload));
+        }
+        match stand_in()? {
+            stand_in if self.fits(envelope, stand_in) => Ok(Route::Offload),
+            _ if fits => Ok(Route::Inline),
+            stand_in => Err(self.too_large(envelope, "a reference", stand_in)),
+        }
+    }
+
+    /// For a value that must travel as it is.
+    pub(super) fn require_fit(&self, envelope: Envelope<'_>, reference: usize) -> Result<()> {
+        if self.fits(envelope, reference) { Ok(()) } else { Err(self.too_large(envelope, "a reference", reference)) }
+    }
+
+    /// Past this length a payload's route no longer depends on its length.
+    pub(super) fn largest_inline(&self, envelope: Envelope<'_>) -> usize {
+        let room = self.client_limit.0.saturating_sub(envelope.size());
+        room.min(self.threshold(envelope.topic).unwrap_or(usize::MAX))
+    }
+
+    fn threshold(&self, topic: &str) -> Option<usize> {
+        let default = || Some(self.thresholds.default.unwrap_or(usize::MAX));
+        self.thresholds.by_topic.get(topic).copied().unwrap_or_else(default)
+    }
+
+    fn fits(&self, envelope: Envelope<'_>, value: usize) -> bool {
+        envelope.size().saturating_add(value) <= self.client_limit.0
+    }
+
+    fn too_large(&self, envelope: Envelope<'_>, what: &str, value: usize) -> Error {
+        let (Envelope { key, headers, .. }, (limit, setting)) = (envelope, self.client_limit);
+        let message = format!(
+            "the record takes {} bytes ({key} of key, {headers} of headers, {value} of {what}), \
+             and this client's `{setting}` allows {limit}",
+            envelope.size().saturating_add(value),
+        );
+        Error::new(ErrorKind::TooLarge, message)
+    }
+}
+
+impl Envelope<'_> {
+    pub(super) fn size(self) -> usize {
+        RECORD_OVERHEAD + self.key + self.headers
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const LIMIT: usize = 1_000;
+    const STAND_IN: usize = 200;
+
+    fn policy(default: Option<usize>) -> Policy {
+        let by_topic = HashMap::from([("never".into(), None), ("tiny".into(), Some(10))]);
+        Policy { thresholds: Thresholds { default, by_topic }, client_limit: (LIMIT, "message.max.bytes") }
+    }
+
+    #[test]
+    fn a_topic_can_have_its_own_threshold_or_never_offload() {
+        let route =
+            |topic, payload| policy(Some(500)).route(Envelope { topic, key: 0, headers: 0 }, payload, || Ok(STAND_IN));
+        assert_eq!(route("tiny", 10).unwrap(), Route::Inline);
+        assert_eq!(route("tiny", 11).unwrap(), Route::Offload);
+        assert_eq!(route("other", 11).unwrap(), Route::Inline);
+        assert_eq!(route("never", 964).unwrap(), Route::Inline);
+        assert_eq!(route("never", 965).unwrap_err().kind(), ErrorKind::TooLarge);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_record_is_refused_only_if_it_fits_neither_way(
+            threshold in proptest::option::of(0..1_200usize),
+            key in 0..600usize,
+            headers in 0..600usize,
+            payload in prop_oneof![Just(0), 0..1_200usize],
+        ) {
+            let fits = |value: usize| 36 + key + headers + value <= LIMIT;
+            let over_threshold = threshold.is_some_and(|threshold| payload > threshold);
+            match policy(threshold).route(Envelope { topic: "t", key, headers }, payload, || Ok(STAND_IN)) {
+                Ok(Route::Inline) => prop_assert!(fits(payload) && !(over_threshold && fits(STAND_IN))),
+                Ok(Route::Offload) => prop_assert!(payload > 0 && fits(STAND_IN) && (over_threshold || !fits(payload))),
+                Err(_) => prop_assert!(!fits(payload) && !fits(STAND_IN)),
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! A record that the producer holds on to.
+
+use bytes::Bytes;
+use rdkafka::message::{OwnedHeaders, OwnedMessage, ToBytes};
+use rdkafka::producer::FutureRecord;
+use rdkafka::{Message, Timestamp};
+
+use super::policy::Envelope;
+use crate::kafka::headers;
+
+pub(super) type Borrowed<'a> = FutureRecord<'a, [u8], [u8]>;
+
+pub(super) struct Record {
+    pub(super) topic: String,
+    partition: Option<i32>,
+    key: Option<Vec<u8>>,
+    timestamp: Option<i64>,
+    pub(super) headers: Option<OwnedHeaders>,
+    pub(super) payload: Option<Bytes>,
+}
+
+impl Record {
+    /// `owned` is the payload, if the caller has it in a form that needs no copy.
+    pub(super) fn new(record: Borrowed<'_>, owned: Option<Bytes>) -> Self {
+        Self {
+            topic: record.topic.to_owned(),
+            partition: record.partition,
+            key: record.key.map(Vec::from),
+            // librdkafka would stamp the record when it gets it, which is after the upload.
+            timestamp: record.timestamp.filter(|millis| *millis != 0).or(Timestamp::now().to_millis()),
+            headers: record.headers,
+            payload: owned.or_else(|| record.payload.map(Bytes::copy_from_slice)),
+        }
+    }
+
+    /// The same record with another value and headers.
+    pub(super) fn carrying<'a>(&'a self, payload: Option<&'a [u8]>, headers: Option<OwnedHeaders>) -> Borrowed<'a> {
+        let Self { topic, partition, key, timestamp, .. } = self;
+        FutureRecord { topic, partition: *partition, key: key.as_deref(), timestamp: *timestamp, payload, headers }
+    }
+}
+
+impl From<OwnedMessage> for Record {
+    fn from(mut message: OwnedMessage) -> Self {
+        Self {
+            headers: message.detach_headers(),
+            topic: message.topic().to_owned(),
+            partition: Some(message.partition()),
+            key: message.key().map(Vec::from),
+            timestamp: message.timestamp().to_millis(),
+            payload: message.payload().map(Bytes::copy_from_slice),
+        }
+    }
+}
+
+impl From<Record> for OwnedMessage {
+    fn from(record: Record) -> Self {
+        let Record { topic, partition, key, timestamp, headers, payload } = record;
+        let timestamp = timestamp.map_or(Timestamp::NotAvailable, Timestamp::CreateTime);
+        Self::new(payload.map(Vec::from), key, topic, timestamp, partition.unwrap_or(-1), 0, headers)
+    }
+}
+
+pub(super) fn as_bytes<'a, K, P>(record: FutureRecord<'a, K, P>) -> Borrowed<'a>
+where
+    K: ToBytes + ?Sized,
+    P: ToBytes + ?Sized,
+{
+    let FutureRecord { topic, partition, payload, key, timestamp, headers } = record;
+    FutureRecord { topic, partition, payload: payload.map(P::to_bytes), key: key.map(K::to_bytes), timestamp, headers }
+}
+
+pub(super) fn envelope<'a>(record: &Borrowed<'a>) -> Envelope<'a> {
+    let headers = record.headers.as_ref().map_or(0, headers::wire_size);
+    Envelope { topic: record.topic, key: record.key.map_or(0, <[u8]>::len), headers }
+}

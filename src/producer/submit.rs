@@ -1,0 +1,174 @@
+//! The caller's half of a send: choosing a route, taking a place, and waiting for room.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rdkafka::ClientContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::util::Timeout;
+
+use super::carry::{Cargo, Job};
+use super::delivery::Pending;
+use super::order::Lane;
+use super::policy::Route;
+use super::queue::Ticket;
+use super::record::{Borrowed, Record, envelope};
+use super::{DeliveryFuture, SendError, Shared};
+use crate::budget::Room;
+use crate::reference::is_marked;
+use crate::store::Progress;
+use crate::telemetry::{self, Direction};
+use crate::{Error, ErrorKind, Reference, Result, task};
+
+/// What a queued record's task and bookkeeping take, so that tiny records cannot pile up uncounted.
+const QUEUED_OVERHEAD: usize = 4 << 10;
+
+/// librdkafka has no way to signal that its queue has room again.
+const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(10);
+
+/// A payload that the producer need not copy, and whom to tell of its progress.
+#[derive(Default)]
+pub(super) struct Owned {
+    pub(super) bytes: Option<Bytes>,
+    pub(super) progress: Progress,
+}
+
+impl<C: ClientContext + 'static> Shared<C> {
+    /// Accepts a record whose payload is in memory.
+    pub(super) async fn submit(
+        self: &Arc<Self>,
+        mut record: Borrowed<'_>,
+        mut owned: Owned,
+        timeout: Timeout,
+    ) -> Result<DeliveryFuture, SendError> {
+        let route = match self.route(&record) {
+            Ok(route) => route,
+            Err(error) => return Err(self.refuse(error, record, owned)),
+        };
+        if route == Route::Inline && self.queue.is_clear(|| self.lanes(&record)) {
+            let payload = record.payload;
+            match self.client.send_result(record) {
+                Ok(report) => {
+                    return Ok(DeliveryFuture(Pending::Direct(sent_inline(report, payload, &mut owned.progress))));
+                }
+                Err((error, returned)) if is_queue_full(&error) => record = returned,
+                Err((error, returned)) => return Err(self.refuse(refused_by_client(error), returned, owned)),
+            }
+        }
+        // Boxed, so that the common path above does not carry this future's size.
+        Box::pin(self.line_up(self.queue.accept(), record, owned, route, timeout)).await
+    }
+
+    pub(super) async fn line_up(
+        self: &Arc<Self>,
+        mut ticket: Ticket,
+        record: Borrowed<'_>,
+        mut owned: Owned,
+        route: Route,
+        timeout: Timeout,
+    ) -> Result<DeliveryFuture, SendError> {
+        let is_first = ticket.line_up(record.topic, self.lanes(&record));
+        if is_first && route == Route::Inline {
+            // Only librdkafka's queue can hold it up, so it waits with its caller, who can still withdraw it.
+            let sent = self.hand_over(&ticket, || Ok(Borrowed { headers: record.headers.clone(), ..record }));
+            return match ticket.attempt(within(timeout, "librdkafka's queue", sent)).await {
+                Ok(report) => {
+                    Ok(DeliveryFuture(Pending::Direct(sent_inline(report, record.payload, &mut owned.progress))))
+                }
+                Err(error) => Err(hand_back(error, record, owned)),
+            };
+        }
+
+        let len = record.payload.map_or(0, <[u8]>::len);
+        let memory = if route == Route::Offload { self.store.settings().upload_memory(len) } else { len };
+        let room = self.room(&ticket, envelope(&record).size() + memory);
+        let room = match ticket.attempt(within(timeout, "the producer's memory budget", room)).await {
+            Ok(room) => room,
+            Err(error) => return Err(hand_back(error, record, owned)),
+        };
+        let job = Job { record: Record::new(record, owned.bytes), ticket, room };
+        Ok(match route {
+            Route::Inline => self.spawn_inline(job, owned.progress),
+            Route::Offload => self.spawn_reference(job, Cargo::InMemory(owned.progress)),
+        })
+    }
+
+    pub(super) fn lanes(&self, record: &Borrowed<'_>) -> Vec<Lane> {
+        self.order.lanes(record.topic, record.key, record.partition)
+    }
+
+    /// Room is granted in order. A topic's first record never waits for it, or all behind it could be stuck.
+    pub(super) async fn room(&self, ticket: &Ticket, bytes: usize) -> Result<Room> {
+        tokio::select! {
+            biased;
+            room = self.budget.take(bytes + QUEUED_OVERHEAD) => Ok(room),
+            () = ticket.head_of_topic() => Ok(Room::default()),
+        }
+    }
+
+    /// Gives a record to librdkafka in its turn, waiting while the client's queue is full.
+    pub(super) async fn hand_over<'a>(
+        &self,
+        ticket: &Ticket,
+        record: impl Fn() -> Result<Borrowed<'a>>,
+    ) -> Result<rdkafka::producer::DeliveryFuture> {
+        ticket.turn().await;
+        loop {
+            let record = record()?;
+            match ticket.within_epoch(|| self.client.send_result(record).map_err(|(error, _)| error))? {
+                Err(error) if is_queue_full(&error) => tokio::time::sleep(QUEUE_FULL_PAUSE).await,
+                result => return result.map_err(refused_by_client),
+            }
+        }
+    }
+
+    pub(super) fn route(&self, record: &Borrowed<'_>) -> Result<Route> {
+        let (envelope, payload) = (envelope(record), record.payload.unwrap_or_default());
+        if record.payload.is_none() || !is_marked(record.headers.as_ref()) {
+            return self
+                .policy
+                .route(envelope, payload.len(), || self.store.stand_in_len(record.topic, payload.len() as u64));
+        }
+        // A reference is being forwarded. One that is too new to read here may still be readable downstream.
+        match Reference::parse(payload) {
+            Err(error) if error.kind() == ErrorKind::Malformed => Err(error.context("it has the header `claim-check`")),
+            _ => self.policy.require_fit(envelope, payload.len()).map(|()| Route::Inline),
+        }
+    }
+
+    pub(super) fn refuse(&self, error: Error, record: Borrowed<'_>, owned: Owned) -> SendError {
+        self.queue.note_failure(&error);
+        hand_back(error, record, owned)
+    }
+}
+
+fn hand_back(error: Error, record: Borrowed<'_>, owned: Owned) -> SendError {
+    SendError::not_sent(record.topic, error).with_record(Some(Record::new(record, owned.bytes)))
+}
+
+fn is_queue_full(error: &KafkaError) -> bool {
+    error.rdkafka_error_code() == Some(RDKafkaErrorCode::QueueFull)
+}
+
+pub(super) fn sent_inline<T>(report: T, payload: Option<&[u8]>, progress: &mut Progress) -> T {
+    let len = payload.map_or(0, <[u8]>::len) as u64;
+    telemetry::record(Direction::Produce, telemetry::Route::Inline, len);
+    progress.advance(len);
+    report
+}
+
+async fn within<T>(timeout: Timeout, place: &str, wait_for_room: impl Future<Output = Result<T>>) -> Result<T> {
+    task::within(timeout, wait_for_room).await.unwrap_or_else(|| {
+        let cause = KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull);
+        Err(Error::caused_by(ErrorKind::Unavailable, format!("there was no room in {place} in time"), cause))
+    })
+}
+
+fn refused_by_client(error: KafkaError) -> Error {
+    // The code's text says "Broker", but no broker has seen the record.
+    if error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge) {
+        return Error::new(ErrorKind::TooLarge, "the record is over this client's `message.max.bytes`");
+    }
+    Error::kafka("the Kafka client refused it", error)
+}

@@ -1,0 +1,134 @@
+//! The wire format: the small JSON value that stands in for a payload. No I/O.
+
+mod checksum;
+mod wire;
+
+use std::ffi::CStr;
+use std::fmt;
+
+use rdkafka::Message;
+use rdkafka::message::{Header, Headers};
+use url::Url;
+
+pub use checksum::ChecksumAlgorithm;
+pub(crate) use checksum::{Checksum, Hasher};
+
+use crate::Result;
+use crate::kafka::framing::header_size;
+use crate::kafka::headers;
+
+pub(crate) const MARKER: &CStr = c"claim-check";
+
+/// Where a payload is stored, and how to tell that it is whole.
+///
+/// It is the value of an offloaded record. `docs/format.md` specifies it.
+///
+/// ```
+/// use kafka_claim_check::Reference;
+///
+/// let value = format!(r#"{{"v":1,"uri":"s3://bucket/a.mp4","size":5,"checksum":"blake3:{:064}"}}"#, 0);
+/// let reference = Reference::parse(value.as_bytes())?;
+/// assert_eq!((reference.uri(), reference.size()), ("s3://bucket/a.mp4", 5));
+/// # Ok::<(), kafka_claim_check::Error>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reference {
+    pub(crate) uri: Url,
+    pub(crate) size: u64,
+    pub(crate) checksum: Checksum,
+    pub(crate) encoding: Encoding,
+    pub(crate) stored_size: u64,
+}
+
+/// What was applied to a payload before it was stored: compression first, then encryption.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Encoding {
+    pub(crate) zstd: bool,
+    pub(crate) age_key: Option<String>,
+}
+
+impl Reference {
+    /// The header that marks a record's value as a reference.
+    pub const HEADER: Header<'static, &'static str> = Header { key: "claim-check", value: Some("1") };
+
+    /// Reads a record's value, which is untrusted input.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) for a newer version or an unknown checksum or
+    /// encoding, and [`Malformed`](crate::ErrorKind::Malformed) for anything else that is no reference.
+    pub fn parse(value: &[u8]) -> Result<Self> {
+        wire::decode(value)
+    }
+
+    /// The reference that a record carries, or `None` for an inline record or a tombstone.
+    ///
+    /// # Errors
+    ///
+    /// As [`parse`](Self::parse), for a record with the [header](Self::HEADER).
+    pub fn from_message(message: &impl Message) -> Result<Option<Self>> {
+        message.payload().filter(|_| is_marked(message.headers())).map(Self::parse).transpose()
+    }
+
+    /// The value to send, beside the [header](Self::HEADER). It holds the key of an encrypted object.
+    pub fn to_json(&self) -> String {
+        wire::encode(self)
+    }
+
+    /// The object's absolute URL.
+    pub fn uri(&self) -> &str {
+        self.uri.as_str()
+    }
+
+    /// The payload's length in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The object's length in bytes, which differs from the payload's if it has an encoding.
+    pub fn stored_size(&self) -> u64 {
+        self.stored_size
+    }
+
+    /// The payload's checksum, as `algorithm:hex`.
+    pub fn checksum(&self) -> String {
+        self.checksum.to_string()
+    }
+
+    /// What was applied to the payload before it was stored, in order: `zstd`, `age`.
+    pub fn encoding(&self) -> Vec<&str> {
+        self.encoding.names()
+    }
+
+    /// The age identity that opens an encrypted object. A secret.
+    pub fn expose_key(&self) -> Option<&str> {
+        self.encoding.age_key.as_deref()
+    }
+}
+
+impl Reference {
+    /// What the value and the header add to a record's size.
+    pub(crate) fn record_len(&self) -> usize {
+        self.to_json().len() + header_size(Self::HEADER.key.len(), Self::HEADER.value.map(str::len))
+    }
+}
+
+impl Encoding {
+    pub(crate) fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+
+    fn names(&self) -> Vec<&'static str> {
+        self.zstd.then_some("zstd").into_iter().chain(self.age_key.as_ref().map(|_| "age")).collect()
+    }
+}
+
+impl fmt::Debug for Encoding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.names().fmt(f)
+    }
+}
+
+pub(crate) fn is_marked(headers: Option<&impl Headers>) -> bool {
+    headers.is_some_and(|headers| headers::last(headers, MARKER).is_some())
+}

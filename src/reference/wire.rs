@@ -1,0 +1,116 @@
+//! A reference to and from JSON.
+//!
+//! No error here quotes the value: it may hold a key, or be somebody's data.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::{Checksum, ChecksumAlgorithm, Encoding, Reference};
+use crate::{Error, ErrorKind, Result};
+
+const VERSION: u64 = 1;
+const MAX_LEN: usize = 64 << 10;
+
+#[derive(Serialize)]
+struct Fields<'a> {
+    v: u64,
+    uri: &'a str,
+    size: u64,
+    checksum: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    encoding: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stored_size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+}
+
+pub(super) fn encode(reference: &Reference) -> String {
+    let fields = Fields {
+        v: VERSION,
+        uri: reference.uri(),
+        size: reference.size,
+        checksum: reference.checksum(),
+        encoding: reference.encoding(),
+        stored_size: (!reference.encoding.is_plain()).then_some(reference.stored_size),
+        key: reference.expose_key(),
+    };
+    serde_json::to_string(&fields).expect("strings and numbers serialize")
+}
+
+pub(super) fn decode(value: &[u8]) -> Result<Reference> {
+    if value.len() > MAX_LEN {
+        return Err(malformed(&format!("it has {} bytes, and a reference has at most {MAX_LEN}", value.len())));
+    }
+    let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
+    let object = Object(serde_json::from_slice(value).map_err(|_| malformed("it is not a JSON object"))?);
+
+    // The version comes first, since a newer one may have changed any other field.
+    match object.number("v")? {
+        0 => return Err(malformed("`v` is 0")),
+        VERSION => {}
+        newer => return Err(unsupported(&format!("format version {newer}"))),
+    }
+    let (uri, size) = (uri(object.text("uri")?)?, object.number("size")?);
+    let (checksum, encoding) = (checksum(object.text("checksum")?)?, encoding(&object)?);
+    let stored_size = if encoding.is_plain() { size } else { object.number("stored_size")? };
+    Ok(Reference { uri, size, checksum, encoding, stored_size })
+}
+
+struct Object(Map<String, Value>);
+
+impl Object {
+    fn number(&self, name: &str) -> Result<u64> {
+        let number = self.0.get(name).and_then(Value::as_u64);
+        number.ok_or_else(|| malformed(&format!("`{name}` is missing or not a whole number")))
+    }
+
+    fn text(&self, name: &str) -> Result<&str> {
+        let text = self.0.get(name).and_then(Value::as_str);
+        text.ok_or_else(|| malformed(&format!("`{name}` is missing or not a string")))
+    }
+}
+
+fn uri(text: &str) -> Result<Url> {
+    let uri = Url::parse(text).ok().filter(|uri| !uri.cannot_be_a_base());
+    let uri = uri.ok_or_else(|| malformed("`uri` is not an absolute URL"))?;
+    if !uri.username().is_empty() || uri.password().is_some() || uri.query().is_some() || uri.fragment().is_some() {
+        return Err(malformed("`uri` has credentials, a query or a fragment"));
+    }
+    Ok(uri)
+}
+
+fn checksum(text: &str) -> Result<Checksum> {
+    let (name, hex) = text.split_once(':').ok_or_else(|| malformed("`checksum` is not `algorithm:hex`"))?;
+    let algorithm =
+        ChecksumAlgorithm::from_name(name).ok_or_else(|| unsupported("a checksum other than blake3 and sha256"))?;
+    let mut digest = [0; 32];
+    hex::decode_to_slice(hex, &mut digest).map_err(|_| malformed("`checksum` does not have 64 hex digits"))?;
+    Ok(Checksum { algorithm, digest })
+}
+
+fn encoding(object: &Object) -> Result<Encoding> {
+    let names: Option<Vec<&str>> = match object.0.get("encoding") {
+        None | Some(Value::Null) => Some(Vec::new()),
+        Some(list) => list.as_array().and_then(|list| list.iter().map(Value::as_str).collect()),
+    };
+    let (zstd, age) = match names.ok_or_else(|| malformed("`encoding` is not a list of strings"))?[..] {
+        [] => (false, false),
+        ["zstd"] => (true, false),
+        ["age"] => (false, true),
+        ["zstd", "age"] => (true, true),
+        _ => return Err(unsupported("an encoding other than zstd, age, or both in that order")),
+    };
+    let age_key = age.then(|| object.text("key")).transpose()?.map(str::to_owned);
+    Ok(Encoding { zstd, age_key })
+}
+
+fn malformed(why: &str) -> Error {
+    Error::new(ErrorKind::Malformed, format!("the value is not a claim-check reference: {why}"))
+}
+
+fn unsupported(what: &str) -> Error {
+    let message = format!("the reference uses {what}, which this release cannot read: upgrade kafka-claim-check");
+    Error::new(ErrorKind::Unsupported, message)
+}

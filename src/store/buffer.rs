@@ -1,0 +1,62 @@
+//! Buffers that one transfer uses again and again, so that its memory stays flat.
+
+use std::mem;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+type Spare = Mutex<Vec<Vec<u8>>>;
+
+#[derive(Default)]
+pub(super) struct Pool(Arc<Spare>);
+
+/// Returns to its pool when dropped, if the transfer still runs.
+#[derive(Default)]
+pub(crate) struct Buffer {
+    bytes: Vec<u8>,
+    pool: Weak<Spare>,
+}
+
+impl Pool {
+    pub(super) fn take(&self, capacity: usize) -> Buffer {
+        let mut bytes = self.0.lock().pop().unwrap_or_default();
+        bytes.clear();
+        bytes.reserve_exact(capacity);
+        Buffer { bytes, pool: Arc::downgrade(&self.0) }
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, pool: Weak::new() }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = Vec<u8>;
+
+    fn deref(&self) -> &Vec<u8> {
+        &self.bytes
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade().filter(|_| self.bytes.capacity() > 0) {
+            pool.lock().push(mem::take(&mut self.bytes));
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Setting a store up.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::ObjectStore;
+use tokio_util::task::TaskTracker;
+
+use super::address::Address;
+use super::parts::MIN_PART_SIZE;
+use super::retry::Patience;
+use super::{Inner, Location, PayloadStore, Settings, backend};
+use crate::{ChecksumAlgorithm, Error, Result};
+
+/// Options for a [`PayloadStore`]. The defaults suit production.
+///
+/// ```
+/// # use kafka_claim_check::PayloadStore;
+/// // Producers mount the NAS at /mnt/nas. This machine has it elsewhere.
+/// let store = PayloadStore::builder("/srv/share/payloads").known_as("/mnt/nas/payloads").build()?;
+/// assert_eq!(store.base_url(), "file:///mnt/nas/payloads");
+/// # Ok::<(), kafka_claim_check::Error>(())
+/// ```
+#[must_use]
+pub struct PayloadStoreBuilder {
+    url: String,
+    known_as: Option<String>,
+    client: Option<Arc<dyn ObjectStore>>,
+    options: backend::Options,
+    also_read: Vec<PayloadStore>,
+    checksum: ChecksumAlgorithm,
+    compress: bool,
+    encrypt: bool,
+    max_payload_size: usize,
+    concurrency: Option<usize>,
+    part_size: usize,
+    parts_in_flight: usize,
+    retry_for: Duration,
+    stall_timeout: Duration,
+}
+
+impl PayloadStoreBuilder {
+    pub(super) fn new(url: &str) -> Self {
+        Self {
+            url: url.to_owned(),
+            known_as: None,
+            client: None,
+            options: backend::Options::default(),
+            also_read: Vec::new(),
+            checksum: ChecksumAlgorithm::default(),
+            compress: false,
+            encrypt: false,
+            max_payload_size: 256 << 20,
+            concurrency: None,
+            part_size: 8 << 20,
+            parts_in_flight: 8,
+            retry_for: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(20),
+        }
+    }
+
+    /// Sets one of object_store's options, such as `endpoint` or `region`, or a Hadoop property for HDFS.
+    ///
+    /// It overrides the environment. Except for HDFS, an unknown name is an error.
+    pub fn option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.named.push((name.into(), value.into()));
+        self
+    }
+
+    /// Takes S3 credentials from a provider of your own: for profiles, SSO or a secret manager.
+    #[cfg(feature = "s3")]
+    pub fn s3_credentials(mut self, provider: object_store::aws::AwsCredentialProvider) -> Self {
+        self.options.s3_credentials = Some(provider);
+        self
+    }
+
+    /// Uses a ready-made client, as [`PayloadStore::new`] describes.
+    pub fn object_store(mut self, client: Arc<dyn ObjectStore>) -> Self {
+        self.client = Some(client);
+        self
+    }
+
+    /// The base URL that references carry, where it is not the one at which this process finds the
+    /// objects: a NAS mounted elsewhere, a replica bucket.
+    pub fn known_as(mut self, base_url: impl Into<String>) -> Self {
+        self.known_as = Some(base_url.into());
+        self
+    }
+
+    /// Also resolves references under another store's bases: after a bucket move, say. Nothing is written there.
+    pub fn also_read(mut self, other: PayloadStore) -> Self {
+        self.also_read.push(other);
+        self
+    }
+
+    /// The checksum of new references. Default: BLAKE3.
+    pub fn checksum(mut self, algorithm: ChecksumAlgorithm) -> Self {
+        self.checksum = algorithm;
+        self
+    }
+
+    /// Compresses new objects with zstd, unless samples of their first 2 MiB do not shrink. Default: off.
+    #[cfg(feature = "zstd")]
+    pub fn compress(mut self, compress: bool) -> Self {
+        self.compress = compress;
+        self
+    }
+
+    /// Encrypts each new object to a key of its own, which only its reference holds. Default: off.
+    ///
+    /// Inline payloads, keys, headers and [existing objects](crate::Payload::existing) are not encrypted.
+    #[cfg(feature = "encryption")]
+    pub fn encrypt(mut self, encrypt: bool) -> Self {
+        self.encrypt = encrypt;
+        self
+    }
+
+    /// The largest payload to read into memory. Streaming has no such limit. Default: 256 MiB.
+    pub fn max_payload_size(mut self, bytes: usize) -> Self {
+        self.max_payload_size = bytes;
+        self
+    }
+
+    /// How many payloads a producer uploads, or a consumer downloads, at once, memory permitting.
+    ///
+    /// Default: 16 for a filesystem, 128 for HDFS, where most writes idle for half a second, and else 32.
+    pub fn concurrency(mut self, payloads: usize) -> Self {
+        self.concurrency = Some(payloads);
+        self
+    }
+
+    /// Larger objects go up in parts and come down in ranges of this size. Default: 8 MiB; at least 5 MiB.
+    pub fn part_size(mut self, bytes: usize) -> Self {
+        self.part_size = bytes;
+        self
+    }
+
+    /// How many parts or ranges of one object move at once. Each takes `part_size` of memory. Default: 8.
+    pub fn parts_in_flight(mut self, parts: usize) -> Self {
+        self.parts_in_flight = parts;
+        self
+    }
+
+    /// How long a failure that may pass is retried, counted from the last progress. Default: 30 s.
+    pub fn retry_for(mut self, duration: Duration) -> Self {
+        self.retry_for = duration;
+        self
+    }
+
+    /// How long a download may receive nothing before it is retried. Default: 20 s.
+    ///
+    /// A request waits this and `retry_for` for its answer. An upload's progress cannot be seen, so it
+    /// gets this much again for each 8 MiB in flight: raise it on a link slower than 400 KiB/s.
+    pub fn stall_timeout(mut self, duration: Duration) -> Self {
+        self.stall_timeout = duration;
+        self
+    }
+
+    /// Makes the store, without contacting it: see [`PayloadStore::check`].
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) for a URL that needs a Cargo feature.
+    pub fn build(self) -> Result<PayloadStore> {
+        if self.part_size < MIN_PART_SIZE {
+            return Err(Error::invalid(format!("part_size is {} bytes, and S3 needs at least 5 MiB", self.part_size)));
+        }
+        if self.parts_in_flight == 0 || self.concurrency == Some(0) || self.stall_timeout.is_zero() {
+            return Err(Error::invalid("concurrency, parts_in_flight and stall_timeout must each be above zero"));
+        }
+        let found_at = Address::parse(&self.url)?;
+        let base = self.known_as.as_deref().map_or(Ok(found_at.clone()), Address::parse)?;
+        let client = match self.client {
+            Some(client) => self.options.expect_none("a ready-made ObjectStore").map(|()| client)?,
+            None => backend::connect(found_at.url(), self.options, self.retry_for)?,
+        };
+        let default_concurrency = match found_at.url().scheme() {
+            "file" => 16,
+            "hdfs" => 128,
+            _ => 32,
+        };
+        // Closed from the start, so that waiting means "until none is running". It still takes new tasks.
+        let aborts = TaskTracker::new();
+        aborts.close();
+        let settings = Arc::new(Settings {
+            checksum: self.checksum,
+            compress: self.compress,
+            encrypt: self.encrypt,
+            max_payload_size: self.max_payload_size,
+            concurrency: self.concurrency.unwrap_or(default_concurrency).min(u16::MAX.into()),
+            part_size: self.part_size,
+            parts_in_flight: self.parts_in_flight,
+            patience: Patience::new(self.retry_for, self.stall_timeout),
+            aborts,
+        });
+        let others = self.also_read.iter().flat_map(PayloadStore::locations).cloned().collect();
+        Ok(PayloadStore(Arc::new(Inner { home: Location { base, found_at, client }, others, settings })))
+    }
+}
+
+/// Shows neither the URL, which has not been checked for a password yet, nor the options.
+impl fmt::Debug for PayloadStoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PayloadStoreBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,161 @@
+//! Compression and encryption of stored objects.
+//!
+//! The codecs are blocking readers and writers. They run off the async threads, a chunk at a time.
+
+#[cfg(feature = "encryption")]
+mod age;
+#[cfg(feature = "zstd")]
+mod zstd;
+
+use std::io::{self, BufRead, Cursor, Read, Write};
+use std::mem;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::buffer::{Buffer, Pool};
+use super::object::{Chunks, corrupt};
+use super::payload::CHUNK_SIZE;
+use crate::reference::Encoding;
+use crate::{Error, Reference, Result, task};
+
+pub(super) fn check_features(zstd: bool, age: bool) -> Result<()> {
+    if zstd && !cfg!(feature = "zstd") {
+        return Err(Error::needs_feature("a compressed payload", "zstd"));
+    }
+    if age && !cfg!(feature = "encryption") {
+        return Err(Error::needs_feature("an encrypted payload", "encryption"));
+    }
+    Ok(())
+}
+
+/// One of a stack of writers, at the bottom of which is a buffer.
+trait Layer: Write + Send {
+    fn finish(self: Box<Self>) -> io::Result<()>;
+}
+
+/// The bottom of the stack, which the [`Encoder`] empties after each chunk.
+#[derive(Clone, Default)]
+struct Output(std::sync::Arc<parking_lot::Mutex<Buffer>>);
+
+pub(super) struct Encoder {
+    /// What to apply, until the first chunk has settled it.
+    wanted: Option<(bool, bool)>,
+    encoding: Encoding,
+    stack: Option<Box<dyn Layer>>,
+    output: Output,
+    pool: Pool,
+}
+
+impl Encoder {
+    pub(super) fn new(compress: bool, encrypt: bool) -> Self {
+        let (encoding, output, pool) = Default::default();
+        Self { wanted: Some((compress, encrypt)), encoding, stack: None, output, pool }
+    }
+
+    /// What to store for this chunk. It blocks.
+    pub(super) fn encode(&mut self, chunk: Bytes) -> Result<Bytes> {
+        if let Some((compress, encrypt)) = self.wanted.take().filter(|wanted| *wanted != (false, false)) {
+            self.start(compress, encrypt, &chunk).map_err(failed)?;
+        }
+        let Some(stack) = &mut self.stack else { return Ok(chunk) };
+        stack.write_all(&chunk).map_err(failed)?;
+
+        // A part holds its pieces whole, so a piece that shrank must not keep a chunk's worth of memory.
+        let mut output = self.output.0.lock();
+        if output.len() < chunk.len() - chunk.len() / 8 {
+            let stored = Bytes::copy_from_slice(&output);
+            output.clear();
+            return Ok(stored);
+        }
+        let next = self.pool.take(output.len());
+        Ok(Bytes::from_owner(mem::replace(&mut *output, next)))
+    }
+
+    /// The last bytes to store, and what was applied.
+    pub(super) async fn finish(self) -> Result<(Bytes, Encoding)> {
+        let Some(stack) = self.stack else { return Ok((Bytes::new(), self.encoding)) };
+        task::blocking(move || stack.finish()).await?.map_err(failed)?;
+        Ok((Bytes::copy_from_slice(&self.output.0.lock()), self.encoding))
+    }
+
+    #[cfg_attr(not(all(feature = "zstd", feature = "encryption")), allow(unused_variables, unused_mut))]
+    fn start(&mut self, compress: bool, encrypt: bool, first_chunk: &[u8]) -> io::Result<()> {
+        let mut stack: Box<dyn Layer> = Box::new(self.output.clone());
+        #[cfg(feature = "encryption")]
+        if encrypt {
+            let key;
+            (stack, key) = age::writer(stack)?;
+            self.encoding.age_key = Some(key);
+        }
+        #[cfg(feature = "zstd")]
+        if compress && zstd::is_worthwhile(first_chunk)? {
+            stack = zstd::writer(stack)?;
+            self.encoding.zstd = true;
+        }
+        self.stack = (!self.encoding.is_plain()).then_some(stack);
+        Ok(())
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Layer for Output {
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::io("cannot encode the payload", error)
+}
+
+type Reader = Box<dyn BufRead + Send>;
+
+/// Undoes the reference's encoding. It stops one byte past the declared size, whatever the object inflates to.
+pub(super) fn decode(stored: Chunks, reference: &Reference) -> Chunks {
+    if reference.encoding.is_plain() {
+        return stored;
+    }
+    let Reference { uri, size, encoding, .. } = reference.clone();
+    let open = async move {
+        let stored = stored.map_ok(Cursor::new).map_err(io::Error::from);
+        let stored: Reader = Box::new(SyncIoBridge::new(StreamReader::new(stored)));
+        io::Result::Ok(task::blocking(move || open(stored, &encoding)).await??.take(size.saturating_add(1)))
+    };
+    let read = |(mut reader, pool): (io::Take<Reader>, Pool)| async move {
+        let wanted = reader.limit().min(CHUNK_SIZE as u64);
+        let mut chunk = pool.take(wanted as usize);
+        let read = move || reader.by_ref().take(wanted).read_to_end(&mut chunk).map(|_| (chunk, reader));
+        let (chunk, reader) = task::blocking(read).await??;
+        io::Result::Ok((!chunk.is_empty()).then_some((chunk, (reader, pool))))
+    };
+    stream::once(open)
+        .map_ok(move |reader| stream::try_unfold((reader, Pool::default()), read))
+        .try_flatten()
+        // A failure of the store comes through the codecs unchanged. Any other is the object's fault.
+        .map_err(move |error: io::Error| error.downcast().unwrap_or_else(|error| corrupt(&uri, error)))
+        .boxed()
+}
+
+#[cfg_attr(not(any(feature = "zstd", feature = "encryption")), allow(unused_variables, unused_mut))]
+fn open(mut reader: Reader, encoding: &Encoding) -> io::Result<Reader> {
+    #[cfg(feature = "encryption")]
+    if let Some(key) = &encoding.age_key {
+        reader = age::reader(reader, key)?;
+    }
+    #[cfg(feature = "zstd")]
+    if encoding.zstd {
+        reader = zstd::reader(reader)?;
+    }
+    Ok(reader)
+}

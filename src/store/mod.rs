@@ -1,0 +1,305 @@
+//! Where payloads live: URLs, object names, uploads, downloads and their verification.
+
+mod address;
+mod backend;
+mod buffer;
+mod builder;
+mod check;
+#[cfg(any(feature = "s3", feature = "azure", feature = "gcs"))]
+mod cloud;
+mod download;
+mod encoding;
+mod failure;
+pub(crate) mod name;
+mod object;
+mod parts;
+mod payload;
+mod reader;
+mod retry;
+mod upload;
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, iter};
+
+use bytes::Bytes;
+use object_store::ObjectStore;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use rdkafka::Message;
+use rdkafka::message::OwnedMessage;
+use tokio_util::task::TaskTracker;
+use url::Url;
+
+pub use builder::PayloadStoreBuilder;
+pub use payload::Payload;
+pub use reader::PayloadReader;
+
+pub(crate) use download::Download;
+pub(crate) use failure::describe;
+pub(crate) use object::{Chunks, Object};
+pub(crate) use payload::{Opened, Progress};
+pub(crate) use reader::Heartbeat;
+pub(crate) use upload::Upload;
+
+use crate::budget::Budget;
+use crate::kafka::headers;
+use crate::reference::{Encoding, Hasher, MARKER};
+use crate::{ChecksumAlgorithm, Error, ErrorKind, Reference, Result};
+use address::Address;
+use name::ObjectId;
+use retry::Patience;
+
+const AGE_KEY_LEN: usize = 74;
+
+/// The place where large payloads are kept. Clones are cheap, and share one client.
+///
+/// Producers and consumers use it for you. [`offload`](Self::offload) and [`resolve`](Self::resolve)
+/// are their two halves alone, for use with any other Kafka client.
+#[derive(Clone)]
+pub struct PayloadStore(Arc<Inner>);
+
+struct Inner {
+    /// Where new objects go.
+    home: Location,
+    others: Vec<Location>,
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Location {
+    /// As references name it.
+    pub(crate) base: Address,
+    /// As this process reaches it.
+    pub(crate) found_at: Address,
+    pub(crate) client: Arc<dyn ObjectStore>,
+}
+
+/// [`PayloadStoreBuilder`] explains these.
+pub(crate) struct Settings {
+    checksum: ChecksumAlgorithm,
+    compress: bool,
+    encrypt: bool,
+    max_payload_size: usize,
+    pub(crate) concurrency: usize,
+    part_size: usize,
+    parts_in_flight: usize,
+    pub(crate) patience: Patience,
+    /// Aborts of unfinished uploads, which outlive their senders.
+    pub(crate) aborts: TaskTracker,
+}
+
+impl PayloadStore {
+    /// A store at `s3://bucket/prefix`, `hdfs://host:port/dir`, `az://container/prefix`, `gs://bucket/prefix`,
+    /// `file:///dir` or a plain path.
+    ///
+    /// Cloud settings come from the `AWS_*`, `AZURE_*` or `GOOGLE_*` environment variables.
+    ///
+    /// # Errors
+    ///
+    /// As [`PayloadStoreBuilder::build`].
+    pub fn from_url(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).build()
+    }
+
+    /// Like [`from_url`](Self::from_url), with options.
+    pub fn builder(url: impl AsRef<str>) -> PayloadStoreBuilder {
+        PayloadStoreBuilder::new(url.as_ref())
+    }
+
+    /// A store on a ready-made client, whose root is the root of `base_url`'s bucket or filesystem.
+    ///
+    /// With `s3://bucket/prefix`, objects go under `prefix/` in the client. For a client that adds a
+    /// prefix itself, write `builder("s3://bucket").object_store(client).known_as("s3://bucket/prefix")`.
+    /// Durability is the client's job: give a `LocalFileSystem` `with_fsync(true)`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad URL.
+    pub fn new(client: Arc<dyn ObjectStore>, base_url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(base_url).object_store(client).build()
+    }
+
+    /// A new, empty store in memory, for tests. Only its clones see its objects.
+    pub fn in_memory() -> Self {
+        Self::new(Arc::new(InMemory::new()), "memory://store").expect("the URL is valid")
+    }
+
+    /// The URL under which new references name their objects.
+    pub fn base_url(&self) -> &str {
+        self.home().base.url().as_str()
+    }
+
+    /// Stores one payload, whatever its size, in a topic's folder. It is durable when this returns.
+    ///
+    /// Send [`Reference::to_json`] with [`Reference::HEADER`], and soon: cleanup deletes an object
+    /// that no record names once its grace period has passed.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the store or of the payload's source, or an illegal topic name.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropped early, it aborts the upload. At worst a finished object is left for cleanup.
+    pub async fn offload<'a>(&self, topic: &str, payload: impl Into<Payload<'a>>) -> Result<Reference> {
+        let (mut stream, progress) = match payload.into().open().await? {
+            (Opened::Existing(url), progress) => return self.refer_to(&url, Budget::unlimited(), progress).await,
+            (Opened::Stream(stream), progress) => (stream, progress),
+        };
+        let mut upload = Upload::new(self, topic, stream.likely_len, Budget::unlimited(), progress)?;
+        while !stream.ended() {
+            upload = upload.write(stream.next().await?).await?;
+        }
+        upload.finish().await
+    }
+
+    /// A copy of a record as it was sent: a reference gives way to its payload, and loses its header.
+    ///
+    /// # Errors
+    ///
+    /// As [`Reference::from_message`] and [`fetch`](Self::fetch).
+    pub async fn resolve(&self, message: &impl Message) -> Result<OwnedMessage> {
+        let payload = match Reference::from_message(message)? {
+            Some(reference) => Some(Download::new(self, reference)?.to_vec().await?),
+            None => message.payload().map(Vec::from),
+        };
+        let headers = headers::without(message.headers().map(headers::to_owned), MARKER);
+        let (key, topic) = (message.key().map(Vec::from), message.topic().to_owned());
+        Ok(OwnedMessage::new(payload, key, topic, message.timestamp(), message.partition(), message.offset(), headers))
+    }
+
+    /// Reads a payload into memory, and verifies it.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open); [`TooLarge`](ErrorKind::TooLarge) past `max_payload_size`, before any
+    /// request; else [`Missing`](ErrorKind::Missing), [`Denied`](ErrorKind::Denied),
+    /// [`Unavailable`](ErrorKind::Unavailable) or [`Corrupt`](ErrorKind::Corrupt).
+    pub async fn fetch(&self, reference: &Reference) -> Result<Bytes> {
+        Ok(Download::new(self, reference.clone())?.to_vec().await?.into())
+    }
+
+    /// Streams a payload of any size. The download starts at the first read.
+    ///
+    /// # Errors
+    ///
+    /// [`OutsideStore`](ErrorKind::OutsideStore), or [`Unsupported`](ErrorKind::Unsupported) for an
+    /// encoding whose Cargo feature is off.
+    pub fn open(&self, reference: &Reference) -> Result<PayloadReader> {
+        Ok(PayloadReader::new(
+            Download::new(self, reference.clone())?.chunks(Budget::unlimited()),
+            Some(reference.size),
+            None,
+        ))
+    }
+}
+
+impl PayloadStore {
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn home(&self) -> &Location {
+        &self.0.home
+    }
+
+    /// The object at a path below the base that is written to.
+    pub(crate) fn object(&self, relative: &Path) -> Object {
+        self.object_at(self.home(), relative)
+    }
+
+    /// The most bytes that a new reference and its header add to a record.
+    pub(crate) fn stand_in_len(&self, topic: &str, size: u64) -> Result<usize> {
+        let Settings { checksum, compress, encrypt, .. } = *self.settings();
+        let reference = Reference {
+            uri: self.object(&ObjectId::new().path(topic)?).uri,
+            size,
+            checksum: Hasher::new(checksum).checksum(),
+            encoding: Encoding { zstd: compress, age_key: encrypt.then(|| "?".repeat(AGE_KEY_LEN)) },
+            stored_size: u64::MAX,
+        };
+        Ok(reference.record_len())
+    }
+
+    /// The object that an untrusted URL names. Only the configured clients are ever used.
+    pub(crate) fn locate(&self, uri: &Url) -> Result<Object> {
+        let (location, relative) = self.split(uri)?;
+        Ok(self.object_at(location, &relative))
+    }
+
+    /// A reference to an object that someone else stored.
+    pub(crate) async fn refer_to(&self, url: &str, budget: Budget, mut progress: Progress) -> Result<Reference> {
+        let address = Address::parse(url)?;
+        let (location, relative) = self.split(address.url())?;
+        // Any base could be another store's home, so the name alone decides.
+        let parts: Vec<_> = address.path().parts().collect();
+        if ObjectId::from_path(&parts[parts.len().saturating_sub(4)..].iter().cloned().collect()).is_some() {
+            let why = "cleanup deletes it with its record. Forward that record's reference instead";
+            return Err(Error::invalid(format!("{address} is an offloaded payload, and {why}")));
+        }
+        download::describe_existing(self.object_at(location, &relative), budget, |bytes| progress.advance(bytes)).await
+    }
+
+    fn locations(&self) -> impl Iterator<Item = &Location> {
+        iter::once(&self.0.home).chain(&self.0.others)
+    }
+
+    /// The closest base above `uri`, and the path below it.
+    fn split(&self, uri: &Url) -> Result<(&Location, Path)> {
+        let matches = self.locations().filter_map(|location| Some((location, location.base.relative(uri)?)));
+        matches.min_by_key(|(_, relative)| relative.as_ref().len()).ok_or_else(|| {
+            let advice = "if it is to be trusted, add its base with `also_read` or `known_as`";
+            Error::new(ErrorKind::OutsideStore, format!("{uri} is not under {:?}: {advice}", self.base_urls()))
+        })
+    }
+
+    fn object_at(&self, location: &Location, relative: &Path) -> Object {
+        Object {
+            uri: location.base.join(relative).url().clone(),
+            path: location.found_at.join(relative).path().clone(),
+            client: location.client.clone(),
+            settings: self.0.settings.clone(),
+        }
+    }
+
+    fn base_urls(&self) -> Vec<&str> {
+        self.locations().map(|location| location.base.url().as_str()).collect()
+    }
+}
+
+/// Leaves the clients out: their own `Debug` can show credentials.
+impl fmt::Debug for PayloadStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PayloadStore").field(&self.base_urls()).finish()
+    }
+}
+
+impl Location {
+    pub(crate) fn local_folder(&self) -> Option<PathBuf> {
+        let url = self.found_at.url();
+        (url.scheme() == "file").then(|| url.to_file_path().ok()).flatten()
+    }
+}
+
+impl Settings {
+    /// The most bytes of one object that are in flight at once.
+    fn window(&self) -> usize {
+        self.part_size.saturating_mul(self.parts_in_flight)
+    }
+
+    /// The most memory that uploading a payload from memory holds: the payload, and any encoded parts.
+    pub(crate) fn upload_memory(&self, len: usize) -> usize {
+        if self.compress || self.encrypt { len + len.min(self.window()) } else { len }
+    }
+
+    pub(crate) fn fit_in_memory(&self, uri: &Url, size: u64) -> Result<usize> {
+        let limit = self.max_payload_size;
+        usize::try_from(size).ok().filter(|size| *size <= limit).ok_or_else(|| {
+            let advice = "stream it with a lazy consumer (`build_lazy`) or `PayloadStore::open`, or raise the limit";
+            let message = format!("{uri} holds {size} bytes, and `max_payload_size` is {limit}: {advice}");
+            Error::new(ErrorKind::TooLarge, message)
+        })
+    }
+}

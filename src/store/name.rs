@@ -1,0 +1,84 @@
+//! Object names: `<topic>/<UTC date>/<last two hex digits of the id>/<UUIDv7>`.
+
+use std::time::{Duration, SystemTime};
+
+use chrono::{DateTime, Utc};
+use object_store::path::Path;
+use uuid::{Uuid, Version};
+
+use crate::{Error, Result};
+
+/// Names one object, and tells when its upload began.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ObjectId(Uuid);
+
+impl ObjectId {
+    pub(crate) fn new() -> Self {
+        Self(Uuid::now_v7())
+    }
+
+    pub(crate) fn parse(file_name: &str) -> Option<Self> {
+        Uuid::try_parse(file_name).ok().filter(|id| id.get_version() == Some(Version::SortRand)).map(Self)
+    }
+
+    /// The id in a path, relative to a base, that is exactly as [`Self::path`] would write it.
+    pub(crate) fn from_path(relative: &Path) -> Option<Self> {
+        let id = Self::parse(relative.filename()?)?;
+        (id.path(relative.parts().next()?.as_ref()).ok()? == *relative).then_some(id)
+    }
+
+    pub(crate) fn path(self, topic: &str) -> Result<Path> {
+        let date = DateTime::<Utc>::from(self.created()).date_naive();
+        let shard = format!("{:02x}", self.0.as_bytes()[15]);
+        Ok(topic_folder(topic)?.join(date.to_string()).join(shard).join(self.0.to_string()))
+    }
+
+    pub(crate) fn created(self) -> SystemTime {
+        let millis = (self.0.as_u128() >> 80) as u64;
+        SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
+    }
+
+    /// By the wall clock, which unlike a monotonic one also runs while the machine is suspended.
+    pub(crate) fn age(self) -> Duration {
+        self.created().elapsed().unwrap_or_default()
+    }
+}
+
+/// Kafka's own rule for topic names makes each one a single, harmless path segment.
+pub(crate) fn topic_folder(topic: &str) -> Result<Path> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if !(1..=249).contains(&topic.len()) || !topic.bytes().all(legal) || [".", ".."].contains(&topic) {
+        let rule = "1 to 249 ASCII letters, digits, dots, hyphens and underscores";
+        return Err(Error::invalid(format!("{topic:?} is not a topic name: Kafka allows {rule}")));
+    }
+    Ok(Path::from(topic))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAME: &str = "videos/2026-12-25/9f/01a2abc2-cc80-7a52-8f3d-52d1c0a4be9f";
+
+    #[test]
+    fn a_name_follows_from_its_topic_and_id() {
+        let id = ObjectId::from_path(&NAME.into()).unwrap();
+        assert_eq!(id.path("videos").unwrap().as_ref(), NAME);
+    }
+
+    #[test]
+    fn a_near_miss_is_not_our_name() {
+        let near =
+            [("12-25", "12-24"), ("/9f/", "/9e/"), ("-7a52", "-4a52"), ("videos/", "a/b/"), ("01a2abc2", "01A2ABC2")];
+        for (from, to) in near {
+            assert_eq!(ObjectId::from_path(&NAME.replace(from, to).into()), None, "{to}");
+        }
+    }
+
+    #[test]
+    fn a_topic_cannot_leave_its_folder() {
+        for topic in ["", "..", "a/b", "a\0", &"x".repeat(250)] {
+            assert!(topic_folder(topic).is_err(), "{topic:?}");
+        }
+    }
+}

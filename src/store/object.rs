@@ -1,0 +1,151 @@
+//! One object in a store, and reading its bytes in ranges.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{GetOptions, GetResultPayload, ObjectStore, ObjectStoreExt};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+use url::Url;
+
+use super::Settings;
+use super::buffer::{Buffer, Pool};
+use crate::budget::{Budget, Room};
+use crate::telemetry::{Direction, InFlight};
+use crate::{Error, ErrorKind, Result, task};
+
+/// Bytes in order, in pieces that are never empty.
+pub(crate) type Chunks = BoxStream<'static, Result<Buffer>>;
+
+#[derive(Clone)]
+pub(crate) struct Object {
+    pub(crate) uri: Url,
+    pub(super) client: Arc<dyn ObjectStore>,
+    pub(super) path: Path,
+    pub(super) settings: Arc<Settings>,
+}
+
+impl Object {
+    pub(crate) async fn size(&self) -> Result<u64> {
+        let (patience, action) = (&self.settings.patience, self.reading());
+        let head = || patience.answer(&action, self.client.head(&self.path));
+        Ok(patience.retrying(Direction::Consume, head).await?.size)
+    }
+
+    /// The object's bytes, which must number `size`. Nothing is requested until the stream is polled.
+    ///
+    /// One range at a time is the reader's own. The others run ahead while `budget` has room for them.
+    pub(crate) fn chunks(self, size: u64, budget: Budget) -> Chunks {
+        let (object, pool, in_flight) = (Arc::new(self), Pool::default(), VecDeque::new());
+        let ranges = Ranges { object, size, budget, pool, in_flight, next: Some(0) };
+        stream::try_unfold(ranges, async |mut ranges| Ok(ranges.next().await?.map(|buffer| (buffer, ranges)))).boxed()
+    }
+
+    pub(crate) fn corrupt(&self, why: impl std::fmt::Display) -> Error {
+        corrupt(&self.uri, why)
+    }
+
+    /// Resumes where a failure left off, and any progress restarts the retry clock: slow is not broken.
+    async fn read_range(&self, size: u64, range: Range<u64>, mut buffer: Buffer) -> Result<Buffer> {
+        let _in_flight = InFlight::new(Direction::Consume, buffer.capacity());
+        let mut retry = self.settings.patience.retry(Direction::Consume);
+        loop {
+            let had = buffer.len();
+            let Err(error) = self.append_range(size, range.start + had as u64..range.end, &mut buffer).await else {
+                return Ok(buffer);
+            };
+            if buffer.len() > had {
+                retry = self.settings.patience.retry(Direction::Consume);
+            }
+            retry.pause_after(error).await?;
+        }
+    }
+
+    async fn append_range(&self, size: u64, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
+        let (patience, action) = (&self.settings.patience, self.reading());
+        // Any range of an empty object is an error that hides its size, so the first request names none.
+        let options = GetOptions::new().with_range((range.start > 0).then(|| range.clone()));
+        let response = patience.answer(&action, self.client.get_opts(&self.path, options)).await?;
+        if response.meta.size != size {
+            return Err(self.corrupt(format_args!("it has {} bytes instead of {size}", response.meta.size)));
+        }
+
+        let goal = buffer.len() + (range.end - range.start) as usize;
+        match response.payload {
+            // object_store would stream a file in 8 KiB steps, each a trip to another thread.
+            GetResultPayload::File(file, _) => {
+                *buffer = patience.answer(&action, append_file(file, range, mem::take(buffer))).await?;
+            }
+            GetResultPayload::Stream(mut body) => {
+                while buffer.len() < goal
+                    && let Some(chunk) = patience.progress(&action, body.try_next()).await?
+                {
+                    buffer.extend_from_slice(&chunk[..chunk.len().min(goal - buffer.len())]);
+                }
+            }
+        }
+        if buffer.len() < goal {
+            return Err(Error::caused_by(ErrorKind::Unavailable, action, "the object ended early"));
+        }
+        Ok(())
+    }
+
+    fn reading(&self) -> String {
+        format!("cannot read {}", self.uri)
+    }
+}
+
+pub(super) fn corrupt(uri: &Url, why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Corrupt, format!("{uri} is not the object that the reference describes: {why}"))
+}
+
+async fn append_file(mut file: File, range: Range<u64>, mut bytes: Vec<u8>) -> object_store::Result<Vec<u8>> {
+    let read = move || {
+        file.seek(SeekFrom::Start(range.start))?;
+        file.take(range.end - range.start).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let bytes = tokio::task::spawn_blocking(read).await?;
+    bytes.map_err(|error| object_store::Error::Generic { store: "LocalFileSystem", source: error.into() })
+}
+
+struct Ranges {
+    object: Arc<Object>,
+    size: u64,
+    budget: Budget,
+    pool: Pool,
+    in_flight: VecDeque<(AbortOnDropHandle<Result<Buffer>>, Room)>,
+    /// Where the next request starts. Even an empty object gets one, which shows that it exists.
+    next: Option<u64>,
+}
+
+impl Ranges {
+    async fn next(&mut self) -> Result<Option<Buffer>> {
+        self.request_ahead();
+        let Some((range, _room)) = self.in_flight.pop_front() else { return Ok(None) };
+        let buffer = range.await.map_err(task::interrupted)??;
+        Ok((!buffer.is_empty()).then_some(buffer))
+    }
+
+    fn request_ahead(&mut self) {
+        let settings = &self.object.settings;
+        while let Some(start) = self.next.filter(|_| self.in_flight.len() < settings.parts_in_flight) {
+            let len = (self.size - start).min(settings.part_size as u64);
+            let room =
+                if self.in_flight.is_empty() { Some(Room::default()) } else { self.budget.try_take(len as usize) };
+            let Some(room) = room else { break };
+
+            // A task, because a request's clock runs whether or not the reader polls it.
+            let (object, size, buffer) = (self.object.clone(), self.size, self.pool.take(len as usize));
+            let read = async move { object.read_range(size, start..start + len, buffer).await };
+            self.in_flight.push_back((AbortOnDropHandle::new(tokio::spawn(read.in_current_span())), room));
+            self.next = Some(start + len).filter(|next| *next < size);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Where a payload's bytes come from.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::pin::Pin;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::buffer::{Buffer, Pool};
+use crate::{Error, ErrorKind, Result, task};
+
+/// Large enough that a trip to another thread costs little, and small enough to stay in cache.
+pub(super) const CHUNK_SIZE: usize = 2 << 20;
+
+/// A payload that is owned, or too large for memory: bytes, a file, a reader, or an object already stored.
+///
+/// ```no_run
+/// # use kafka_claim_check::{ClaimCheckProducer, Payload};
+/// # use rdkafka::{producer::FutureRecord, util::Timeout};
+/// # async fn example(producer: ClaimCheckProducer) -> Result<(), Box<dyn std::error::Error>> {
+/// let video = Payload::file("holiday.mp4").on_progress(|bytes| eprintln!("{bytes} bytes stored"));
+/// producer.send_payload(FutureRecord::to("videos").key("cam-1"), video, Timeout::Never).await?;
+/// # Ok(()) }
+/// ```
+pub struct Payload<'a> {
+    source: Source<'a>,
+    len: Option<u64>,
+    progress: Progress,
+}
+
+enum Source<'a> {
+    Bytes(Bytes),
+    File(PathBuf),
+    Reader(Pin<Box<dyn AsyncRead + Send + 'a>>),
+    Existing(String),
+}
+
+impl<'a> Payload<'a> {
+    /// A file's contents, streamed.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self::new(Source::File(path.into()))
+    }
+
+    /// All that a reader gives. Without [`len`](Self::len) that can be up to 1 TiB.
+    pub fn reader(reader: impl AsyncRead + Send + 'a) -> Self {
+        Self::new(Source::Reader(Box::pin(reader)))
+    }
+
+    /// An object that is already under one of the store's base URLs.
+    ///
+    /// It is read once for its checksum and referred to where it lies, unencoded whatever its size.
+    /// Cleanup never deletes it. It must not change while a record refers to it.
+    pub fn existing(url: impl Into<String>) -> Self {
+        Self::new(Source::Existing(url.into()))
+    }
+
+    /// States the length of a file or reader. One that gives any other number of bytes then fails, unsent.
+    #[must_use]
+    pub fn len(mut self, bytes: u64) -> Self {
+        self.len = Some(bytes);
+        self
+    }
+
+    /// Reports how many of the payload's bytes have been dealt with so far. It must not block.
+    #[must_use]
+    pub fn on_progress(mut self, report: impl FnMut(u64) + Send + 'static) -> Self {
+        self.progress.report = Some(Box::new(report));
+        self
+    }
+
+    fn new(source: Source<'a>) -> Self {
+        Self { source, len: None, progress: Progress::default() }
+    }
+
+    /// The bytes, if they are in memory.
+    pub(crate) fn bytes(&self) -> Option<&Bytes> {
+        if let Source::Bytes(bytes) = &self.source { Some(bytes) } else { None }
+    }
+
+    pub(crate) fn into_progress(self) -> Progress {
+        self.progress
+    }
+
+    pub(crate) async fn open(self) -> Result<(Opened<'a>, Progress)> {
+        let (input, len) = match self.source {
+            Source::Existing(url) => return Ok((Opened::Existing(url), self.progress)),
+            Source::Bytes(bytes) => (Input::Bytes(bytes.clone()), Some(bytes.len() as u64)),
+            Source::Reader(reader) => (Input::Reader(reader), None),
+            Source::File(path) => {
+                let file = tokio::fs::File::open(&path).await.map_err(|error| unreadable(&path, error))?;
+                let metadata = file.metadata().await.map_err(|error| unreadable(&path, error))?;
+                (
+                    Input::File(std::sync::Arc::new(file.into_std().await), path),
+                    metadata.is_file().then_some(metadata.len()),
+                )
+            }
+        };
+        let stream = Stream {
+            input,
+            likely_len: self.len.or(len),
+            stated_len: self.len,
+            read: 0,
+            ended: false,
+            pool: Pool::default(),
+        };
+        Ok((Opened::Stream(stream), self.progress))
+    }
+}
+
+/// Sent without a copy.
+impl From<Bytes> for Payload<'_> {
+    fn from(bytes: Bytes) -> Self {
+        Self::new(Source::Bytes(bytes))
+    }
+}
+
+/// Sent without a copy.
+impl From<Vec<u8>> for Payload<'_> {
+    fn from(bytes: Vec<u8>) -> Self {
+        Bytes::from(bytes).into()
+    }
+}
+
+impl fmt::Debug for Payload<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Payload").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    done: u64,
+    report: Option<Box<dyn FnMut(u64) + Send>>,
+}
+
+impl Progress {
+    pub(crate) fn advance(&mut self, bytes: u64) {
+        self.done += bytes;
+        if let Some(report) = &mut self.report {
+            report(self.done);
+        }
+    }
+}
+
+pub(crate) enum Opened<'a> {
+    Stream(Stream<'a>),
+    Existing(String),
+}
+
+pub(crate) struct Stream<'a> {
+    input: Input<'a>,
+    pub(crate) likely_len: Option<u64>,
+    stated_len: Option<u64>,
+    read: u64,
+    ended: bool,
+    pool: Pool,
+}
+
+enum Input<'a> {
+    Bytes(Bytes),
+    File(std::sync::Arc<std::fs::File>, PathBuf),
+    Reader(Pin<Box<dyn AsyncRead + Send + 'a>>),
+}
+
+impl Stream<'_> {
+    /// Whether the last chunk has been returned.
+    pub(crate) fn ended(&self) -> bool {
+        self.ended
+    }
+
+    /// A full chunk, or the last one, which may be empty.
+    pub(crate) async fn next(&mut self) -> Result<Bytes> {
+        let chunk = match &mut self.input {
+            Input::Bytes(bytes) => bytes.split_to(bytes.len().min(CHUNK_SIZE)),
+            Input::File(file, path) => {
+                let (file, mut buffer) = (file.clone(), self.pool.take(CHUNK_SIZE));
+                let read = move || (&*file).take(CHUNK_SIZE as u64).read_to_end(&mut buffer).map(|_| buffer);
+                Bytes::from_owner(task::blocking(read).await?.map_err(|error| unreadable(path, error))?)
+            }
+            Input::Reader(reader) => {
+                let buffer = fill(reader, self.pool.take(CHUNK_SIZE)).await;
+                Bytes::from_owner(buffer.map_err(|error| Error::io("cannot read the payload", error))?)
+            }
+        };
+        self.read += chunk.len() as u64;
+        self.ended = chunk.len() < CHUNK_SIZE;
+        match self.stated_len {
+            Some(stated) if self.read > stated || (self.ended && self.read < stated) => {
+                let message = format!("the payload was to have {stated} bytes, and {} were read", self.read);
+                Err(Error::new(ErrorKind::Io, message))
+            }
+            _ => Ok(chunk),
+        }
+    }
+}
+
+async fn fill(reader: impl AsyncRead + Unpin, mut buffer: Buffer) -> io::Result<Buffer> {
+    let mut reader = reader.take(CHUNK_SIZE as u64);
+    while buffer.len() < CHUNK_SIZE && reader.read_buf(&mut *buffer).await? > 0 {}
+    Ok(buffer)
+}
+
+fn unreadable(path: &std::path::Path, error: io::Error) -> Error {
+    Error::io(format!("cannot read {path:?}"), error)
+}

@@ -1,0 +1,103 @@
+//! From a payload to a stored object and its reference.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use tracing::{Instrument, Span};
+use url::Url;
+
+use super::PayloadStore;
+use super::encoding::Encoder;
+use super::name::ObjectId;
+use super::payload::{CHUNK_SIZE, Progress};
+use super::writer::ObjectWriter;
+use crate::budget::Budget;
+use crate::reference::Hasher;
+use crate::telemetry::{self, Direction};
+use crate::{Reference, Result, task};
+
+/// Dropped unfinished, it leaves nothing in the store.
+pub(crate) struct Upload {
+    id: ObjectId,
+    uri: Url,
+    digest: Digest,
+    writer: ObjectWriter,
+    span: Span,
+    started: Instant,
+}
+
+/// The work on each byte, which runs off the async threads.
+struct Digest {
+    hasher: Hasher,
+    encoder: Encoder,
+    size: u64,
+    stored_size: u64,
+}
+
+impl Upload {
+    pub(crate) fn new(
+        store: &PayloadStore,
+        topic: &str,
+        len: Option<u64>,
+        budget: Budget,
+        progress: Progress,
+    ) -> Result<Self> {
+        let (id, settings) = (ObjectId::new(), store.settings());
+        let object = store.object(&id.path(topic)?);
+        let encoder = Encoder::new(settings.compress, settings.encrypt);
+        Ok(Self {
+            id,
+            uri: object.uri.clone(),
+            digest: Digest { hasher: Hasher::new(settings.checksum), encoder, size: 0, stored_size: 0 },
+            span: tracing::debug_span!("offload", topic, uri = object.uri.as_str()),
+            writer: ObjectWriter::new(object, len, budget, progress)?,
+            started: Instant::now(),
+        })
+    }
+
+    pub(crate) fn id(&self) -> ObjectId {
+        self.id
+    }
+
+    /// The bytes held that no budget counts.
+    pub(crate) fn pending_len(&self) -> usize {
+        self.writer.pending_len()
+    }
+
+    pub(crate) async fn write(mut self, mut bytes: Bytes) -> Result<Self> {
+        while !bytes.is_empty() {
+            let (chunk, mut digest) = (bytes.split_to(bytes.len().min(CHUNK_SIZE)), self.digest);
+            let credit = chunk.len() as u64;
+            let stored;
+            (stored, self.digest) = task::blocking(move || (digest.update(chunk), digest)).await?;
+            self.writer.write(stored?, credit).instrument(self.span.clone()).await?;
+        }
+        Ok(self)
+    }
+
+    /// The object is durable when this returns.
+    pub(crate) async fn finish(self) -> Result<Reference> {
+        let Self { uri, digest: Digest { hasher, encoder, size, stored_size }, mut writer, span, started, .. } = self;
+        let (tail, encoding) = encoder.finish().await?;
+        let stored_size = stored_size + tail.len() as u64;
+        async {
+            writer.write(tail, 0).await?;
+            writer.finish().await?;
+            telemetry::transferred(Direction::Produce, started);
+            tracing::debug!(size, stored_size, "offloaded");
+            Ok(Reference { uri, size, checksum: hasher.checksum(), encoding, stored_size })
+        }
+        .instrument(span)
+        .await
+    }
+}
+
+impl Digest {
+    fn update(&mut self, chunk: Bytes) -> Result<Bytes> {
+        self.hasher.update(&chunk);
+        self.size += chunk.len() as u64;
+        let stored = self.encoder.encode(chunk)?;
+        self.stored_size += stored.len() as u64;
+        Ok(stored)
+    }
+}

@@ -1,0 +1,94 @@
+//! Every metric that the crate reports. Without the `metrics` feature these are empty.
+#![cfg_attr(not(feature = "metrics"), allow(unused_variables, dead_code))]
+
+use std::time::Instant;
+
+use crate::ErrorKind;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Produce,
+    Consume,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    Inline,
+    Offloaded,
+}
+
+/// A record was given to librdkafka, or to the application.
+#[inline]
+pub(crate) fn record(direction: Direction, route: Route, payload_bytes: u64) {
+    #[cfg(feature = "metrics")]
+    {
+        // Literal labels make static keys, so a small record costs no allocation.
+        macro_rules! count {
+            ($direction:literal, $route:literal) => {{
+                metrics::counter!("claim_check_records_total", "direction" => $direction, "route" => $route).increment(1);
+                metrics::counter!("claim_check_payload_bytes_total", "direction" => $direction, "route" => $route)
+                    .increment(payload_bytes);
+            }};
+        }
+        match (direction, route) {
+            (Direction::Produce, Route::Inline) => count!("produce", "inline"),
+            (Direction::Produce, Route::Offloaded) => count!("produce", "offloaded"),
+            (Direction::Consume, Route::Inline) => count!("consume", "inline"),
+            (Direction::Consume, Route::Offloaded) => count!("consume", "offloaded"),
+        }
+    }
+}
+
+/// The application was told of a failure.
+pub(crate) fn error(direction: Direction, kind: ErrorKind) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("claim_check_errors_total", "direction" => direction.label(), "kind" => format!("{kind:?}"))
+        .increment(1);
+}
+
+pub(crate) fn retry(direction: Direction) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("claim_check_retries_total", "direction" => direction.label()).increment(1);
+}
+
+pub(crate) fn expired_record() {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("claim_check_expired_records_total").increment(1);
+}
+
+/// A whole payload went up or came down.
+pub(crate) fn transferred(direction: Direction, started: Instant) {
+    #[cfg(feature = "metrics")]
+    metrics::histogram!("claim_check_transfer_seconds", "direction" => direction.label()).record(started.elapsed());
+}
+
+/// Counts the bytes of a request as in flight until it is dropped.
+pub(crate) struct InFlight(Direction, usize);
+
+impl InFlight {
+    pub(crate) fn new(direction: Direction, bytes: usize) -> Self {
+        let in_flight = Self(direction, bytes);
+        in_flight.add(1.0);
+        in_flight
+    }
+
+    fn add(&self, sign: f64) {
+        #[cfg(feature = "metrics")]
+        metrics::gauge!("claim_check_bytes_in_flight", "direction" => self.0.label()).increment(sign * self.1 as f64);
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.add(-1.0);
+    }
+}
+
+impl Direction {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Produce => "produce",
+            Self::Consume => "consume",
+        }
+    }
+}
