@@ -1,6 +1,11 @@
 //! Brokers, stores and payloads for the tests.
 
+pub mod clients;
+pub mod faulty;
 pub mod kafka;
+#[cfg(feature = "s3")]
+pub mod mock_s3;
+pub mod stores;
 
 use std::time::Duration;
 
@@ -31,4 +36,25 @@ pub fn payload(seed: u64, size: usize) -> Bytes {
     let mut bytes = vec![0; size];
     blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
     bytes.into()
+}
+
+/// A command that runs the calling test again in a process of its own, where [`is_child`] is true.
+pub fn this_test_again(wrapper: &[&str]) -> tokio::process::Command {
+    let (test_binary, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+    let mut words = wrapper.iter().copied().chain([test_binary.to_str().unwrap()]);
+    let mut command = tokio::process::Command::new(words.next().unwrap());
+    command.args(words).args(["--exact", thread.name().unwrap(), "--include-ignored", "--nocapture"]);
+    command.env("CLAIM_CHECK_TEST_CHILD", "1").kill_on_drop(true);
+    command
+}
+
+pub fn is_child() -> bool {
+    std::env::var_os("CLAIM_CHECK_TEST_CHILD").is_some()
+}
+
+/// What a command that must succeed prints.
+pub async fn output_of(command: &mut tokio::process::Command) -> Vec<u8> {
+    let output = command.output().await.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
 }

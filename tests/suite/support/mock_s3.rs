@@ -1,0 +1,168 @@
+//! Just enough of S3, on loopback, to misbehave at the level of HTTP.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_claim_check::{PayloadStore, PayloadStoreBuilder};
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::sleep;
+
+pub const KEY_ID: &str = "mock-key-id";
+pub const SECRET: &str = "mock-secret-key";
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    pub query: HashMap<String, String>,
+    pub headers: HashMap<String, String>,
+}
+
+pub enum Behaviour {
+    Serve,
+    Refuse(u16, &'static str),
+    Delay(Duration),
+    /// Sends the body 16 KiB at a time, with this pause.
+    Trickle(Duration),
+    /// Sends the body up to this offset of the object, and then nothing.
+    StallAt(usize),
+}
+
+#[derive(Default)]
+pub struct State {
+    pub requests: Vec<Request>,
+    pub objects: HashMap<String, Vec<u8>>,
+    pub uploads: HashMap<String, BTreeMap<u32, Vec<u8>>>,
+    pub most_at_once: usize,
+    at_once: usize,
+}
+
+#[derive(Clone)]
+pub struct MockS3 {
+    pub endpoint: String,
+    pub state: Arc<Mutex<State>>,
+    behave: Arc<dyn Fn(&Request) -> Behaviour + Send + Sync>,
+}
+
+impl MockS3 {
+    pub async fn start(behave: impl Fn(&Request) -> Behaviour + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mock = Self {
+            endpoint: format!("http://{}", listener.local_addr().unwrap()),
+            state: Arc::default(),
+            behave: Arc::new(behave),
+        };
+        let server = mock.clone();
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                tokio::spawn(server.clone().serve(BufReader::new(socket)));
+            }
+        });
+        mock
+    }
+
+    pub fn builder(&self) -> PayloadStoreBuilder {
+        let builder = PayloadStore::builder("s3://bucket/prefix").option("endpoint", &self.endpoint);
+        builder.option("access_key_id", KEY_ID).option("secret_access_key", SECRET)
+    }
+
+    async fn serve(self, mut socket: BufReader<TcpStream>) -> Option<()> {
+        let (request, body) = read_request(&mut socket).await?;
+        let behaviour = (self.behave)(&request);
+        {
+            let state = &mut *self.state.lock();
+            state.requests.push(request.clone());
+            state.at_once += 1;
+            state.most_at_once = state.most_at_once.max(state.at_once);
+        }
+        if let Behaviour::Delay(delay) = behaviour {
+            sleep(delay).await;
+        }
+        self.state.lock().at_once -= 1;
+        let (status, headers, start, body) = match behaviour {
+            // Like AWS, it echoes the request that it could not verify.
+            Behaviour::Refuse(status, code) => {
+                (status, String::new(), 0, error_body(code, &format!("{:?}", request.headers)))
+            }
+            _ => self.answer(&request, body),
+        };
+
+        let head = format!(
+            "HTTP/1.1 {status} X\r\nconnection: close\r\netag: \"1\"\r\ncontent-length: {}\r\n{headers}\r\n",
+            body.len()
+        );
+        socket.write_all(head.as_bytes()).await.ok()?;
+        match behaviour {
+            Behaviour::Trickle(pause) => {
+                for piece in body.chunks(16 << 10) {
+                    socket.write_all(piece).await.ok()?;
+                    sleep(pause).await;
+                }
+                Some(())
+            }
+            Behaviour::StallAt(offset) => {
+                socket.write_all(&body[..offset.saturating_sub(start).min(body.len())]).await.ok()?;
+                std::future::pending().await
+            }
+            _ => socket.write_all(&body).await.ok(),
+        }
+    }
+
+    /// The status, extra headers, where in the object the body starts, and the body.
+    fn answer(&self, request: &Request, body: Vec<u8>) -> (u16, String, usize, Vec<u8>) {
+        let (state, path) = (&mut *self.state.lock(), request.path.clone());
+        let ok = |body: &str| (200, String::new(), 0, body.into());
+        match (&*request.method, request.query.get("partNumber")) {
+            ("PUT", None) => _ = state.objects.insert(path, body),
+            ("PUT", Some(number)) => {
+                _ = state.uploads.get_mut(&path).map(|parts| parts.insert(number.parse().unwrap(), body))
+            }
+            ("DELETE", _) => _ = state.uploads.remove(&path),
+            ("POST", _) if request.query.contains_key("uploads") => {
+                state.uploads.insert(path, BTreeMap::new());
+                return ok("<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>");
+            }
+            ("POST", _) => {
+                let parts: Vec<_> = state.uploads.remove(&path).unwrap().into_values().collect();
+                state.objects.insert(path, parts.concat());
+                return ok("<CompleteMultipartUploadResult><ETag>1</ETag></CompleteMultipartUploadResult>");
+            }
+            _ => {
+                let Some(object) = state.objects.get(&path) else {
+                    return (404, String::new(), 0, error_body("NoSuchKey", ""));
+                };
+                let Some(range) = request.headers.get("range") else { return (200, String::new(), 0, object.clone()) };
+                let (first, last) = range.trim_start_matches("bytes=").split_once('-').unwrap();
+                let (first, last): (usize, usize) = (first.parse().unwrap(), last.parse().unwrap());
+                return (
+                    206,
+                    format!("content-range: bytes {first}-{last}/{}\r\n", object.len()),
+                    first,
+                    object[first..=last].to_vec(),
+                );
+            }
+        }
+        ok("")
+    }
+}
+
+fn error_body(code: &str, detail: &str) -> Vec<u8> {
+    format!("<Error><Code>{code}</Code><CanonicalRequest>{detail}</CanonicalRequest></Error>").into()
+}
+
+async fn read_request(socket: &mut BufReader<TcpStream>) -> Option<(Request, Vec<u8>)> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        socket.read_line(&mut head).await.ok().filter(|read| *read > 0)?;
+    }
+    let mut words = head.split(' ');
+    let (method, url) = (words.next()?.to_owned(), url::Url::parse(&format!("http://mock{}", words.next()?)).ok()?);
+    let headers = head.lines().filter_map(|line| line.split_once(": "));
+    let headers: HashMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+    let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+    socket.read_exact(&mut body).await.ok()?;
+    Some((Request { method, path: url.path().into(), query: url.query_pairs().into_owned().collect(), headers }, body))
+}

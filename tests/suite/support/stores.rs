@@ -1,0 +1,92 @@
+//! The stores that tests run on, each in a folder of the test's own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use kafka_claim_check::{PayloadStore, PayloadStoreBuilder};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore};
+use tempfile::TempDir;
+
+use super::unique;
+
+pub const S3_OPTIONS: [(&str, &str); 4] = [
+    ("endpoint", "http://127.0.0.1:8333"),
+    ("access_key_id", "claim-check"),
+    ("secret_access_key", "claim-check-secret"),
+    ("region", "us-east-1"),
+];
+
+pub struct Place {
+    pub url: String,
+    pub options: Vec<(&'static str, &'static str)>,
+    /// A client that is not the crate's, for looking at what it did.
+    pub client: Arc<dyn ObjectStore>,
+    pub prefix: Path,
+    pub folder: Option<TempDir>,
+}
+
+impl Place {
+    pub fn filesystem() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (url, prefix) =
+            (folder.path().to_str().unwrap().to_owned(), Path::from_absolute_path(folder.path()).unwrap());
+        Self {
+            url,
+            options: Vec::new(),
+            client: Arc::new(object_store::local::LocalFileSystem::new()),
+            prefix,
+            folder: Some(folder),
+        }
+    }
+
+    #[cfg(feature = "s3")]
+    pub fn s3() -> Self {
+        Self::cloud("s3://claim-check", [&S3_OPTIONS[..], &[("allow_http", "true")]].concat())
+    }
+
+    #[cfg(feature = "azure")]
+    pub fn azure() -> Self {
+        // The emulator's address, on loopback, and its well-known key are built into object_store.
+        Self::cloud("az://claim-check", vec![("use_emulator", "true")])
+    }
+
+    #[cfg(feature = "hdfs")]
+    pub fn hdfs() -> Self {
+        let (server, name) = ("hdfs://127.0.0.1:8020", unique("test"));
+        let client = hdfs_native_object_store::HdfsObjectStoreBuilder::new().with_url(server).build().unwrap();
+        Self {
+            url: format!("{server}/{name}"),
+            options: Vec::new(),
+            client: Arc::new(client),
+            prefix: name.into(),
+            folder: None,
+        }
+    }
+
+    #[cfg(any(feature = "s3", feature = "azure"))]
+    fn cloud(bucket: &str, options: Vec<(&'static str, &'static str)>) -> Self {
+        let url = format!("{bucket}/{}", unique("test"));
+        let (client, prefix) = object_store::parse_url_opts(&url.parse().unwrap(), options.clone()).unwrap();
+        Self { url, options, client: client.into(), prefix, folder: None }
+    }
+
+    pub fn builder(&self) -> PayloadStoreBuilder {
+        let builder = PayloadStore::builder(&self.url).retry_for(Duration::from_secs(10));
+        self.options.iter().fold(builder, |builder, (name, value)| builder.option(*name, *value))
+    }
+
+    pub fn store(&self) -> PayloadStore {
+        self.builder().build().unwrap()
+    }
+
+    pub async fn objects(&self) -> Vec<ObjectMeta> {
+        self.client.list(Some(&self.prefix)).try_collect().await.unwrap()
+    }
+}
+
+/// An object's path in the client of its store.
+pub fn path_of(uri: &str) -> Path {
+    Path::from_url_path(url::Url::parse(uri).unwrap().path()).unwrap()
+}
