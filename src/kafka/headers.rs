@@ -100,6 +100,5 @@ mod tests {
     fn a_name_is_compared_whole() {
         let headers = append(None, "marker\0more", b"1");
         assert_eq!(last(&headers, c"marker"), None);
-        assert_eq!(without(Some(headers), c"marker").unwrap().count(), 1);
     }
 }

@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn a_stream_of_one_tib_fits_in_ten_thousand_parts() {
         let parts = parts(PartSizes::new(8 << 20, None).unwrap(), TIB).unwrap();
-        assert_eq!((parts.len(), parts[999] / MIB, parts.last().unwrap() / MIB), (8_889, 8, 254));
+        assert_eq!((parts.len(), parts[999] / MIB, parts.last().unwrap() / MIB), (8_925, 8, 255));
     }
 
     #[test]

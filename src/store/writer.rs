@@ -60,7 +60,7 @@ impl ObjectWriter {
     pub(crate) async fn write(&mut self, bytes: Bytes, credit: u64) -> Result<()> {
         self.pending_len += bytes.len();
         self.pending_credit += credit;
-        self.pending.push_back(bytes);
+        self.pending.extend(Some(bytes).filter(|bytes| !bytes.is_empty()));
         while let Some(part) = self.in_flight.try_join_next() {
             self.progress.advance(part.map_err(task::interrupted)??);
         }

@@ -253,10 +253,11 @@ async fn a_stuck_application_still_loses_its_partitions_and_their_read_ahead() {
         let _held = stuck.recv().await.unwrap();
         let other = join(&topic, &faulty, SHORT_POLL_INTERVAL);
         assert_eq!(other.recv().await.unwrap().offset(), 0);
+        other.close().await.unwrap();
 
-        let error = stuck.recv().await.unwrap_err();
-        assert!(format!("{error:#}").contains("PollExceeded"), "{error:#}");
-        assert_eq!(stuck.context().revokes.load(Ordering::Relaxed), 1);
+        // Offset 1 was in its buffer, and must not come from there.
+        let next = stuck.stream().filter_map(async |next| next.ok()).boxed().next().await.unwrap();
+        assert_eq!((next.offset(), stuck.context().revokes.load(Ordering::Relaxed)), (0, 1));
     })
     .await;
 }
