@@ -1,7 +1,9 @@
-//! Send payloads of any size through Kafka.
+#![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
 
+#[cfg(feature = "bakdata")]
+mod bakdata;
 mod budget;
 mod consumer;
 mod error;
@@ -12,6 +14,10 @@ mod store;
 mod task;
 mod telemetry;
 
+#[cfg(feature = "bakdata")]
+pub use bakdata::Bakdata;
+#[cfg(all(fuzzing, feature = "bakdata"))]
+pub use bakdata::fuzz as fuzz_bakdata;
 pub use consumer::{ClaimCheckConsumer, ClaimCheckMessage, ConsumerBuilder, LazyConsumer, LazyMessage, RecvError};
 pub use error::{Error, ErrorKind, Result};
 pub use producer::{ClaimCheckProducer, DeliveryFuture, ProducerBuilder, SendError, SendOrder};

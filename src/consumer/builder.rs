@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::buffer::{Buffer, Limits};
+use super::claim::Resolver;
 use super::engine::{DoneWhen, Engine, State};
 use super::poll::Signal;
 use super::{ClaimCheckConsumer, LazyConsumer};
@@ -32,6 +33,8 @@ pub struct ConsumerBuilder<C: ConsumerContext + 'static = DefaultConsumerContext
     memory_budget: usize,
     manage_offsets: bool,
     accept_auto_store: bool,
+    #[cfg(feature = "bakdata")]
+    bakdata: Option<crate::Bakdata>,
 }
 
 pub(super) enum Source<C: ConsumerContext + 'static> {
@@ -41,7 +44,15 @@ pub(super) enum Source<C: ConsumerContext + 'static> {
 
 impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
     pub(super) fn new(source: Source<C>, store: PayloadStore) -> Self {
-        Self { source, store, memory_budget: 128 << 20, manage_offsets: false, accept_auto_store: false }
+        Self {
+            source,
+            store,
+            memory_budget: 128 << 20,
+            manage_offsets: false,
+            accept_auto_store: false,
+            #[cfg(feature = "bakdata")]
+            bakdata: None,
+        }
     }
 
     /// The memory for records read ahead and their downloads. Default: 128 MiB, twice librdkafka's own queue.
@@ -66,6 +77,15 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
     /// The promise is that client's own: a record may be committed before its payload has arrived.
     pub fn accept_auto_store(mut self, accept: bool) -> Self {
         self.accept_auto_store = accept;
+        self
+    }
+
+    /// Reads the records of bakdata's Java serde, beside this crate's own references.
+    ///
+    /// Their downloads have a [memory budget](Self::memory_budget) of their own, of the same size.
+    #[cfg(feature = "bakdata")]
+    pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
+        self.bakdata = Some(format);
         self
     }
 
@@ -108,16 +128,25 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         let for_reads = if lazy { self.memory_budget - self.memory_budget / 8 } else { 0 };
         let records = if done_when == DoneWhen::Polled { 1 } else { MAX_RECORDS_AHEAD };
         let buffer = Buffer::new(Limits { bytes: self.memory_budget - for_reads, records });
+        let concurrency = self.store.settings().concurrency;
+        let resolver = Resolver {
+            #[cfg(feature = "bakdata")]
+            bakdata: self.bakdata.map(|format| {
+                let reader = crate::bakdata::Reader::new(format, self.store.clone(), self.memory_budget);
+                (reader, self.memory_budget / concurrency)
+            }),
+            store: self.store,
+            lazy: lazy.then(|| Budget::new(for_reads)),
+            download_slots: Arc::new(Semaphore::new(concurrency)),
+        };
         let (signal, context) = (Arc::<Signal>::default(), client.context().clone());
         let engine = Arc::new(Engine {
             client: RwLock::new(Some(Arc::new(client))),
             state: Mutex::new(State { buffer, last_poll: Instant::now(), dropped: Vec::new() }),
             waker: signal.clone().into(),
             signal,
-            download_slots: Arc::new(Semaphore::new(self.store.settings().concurrency)),
-            store: self.store,
+            resolver,
             done_when,
-            lazy: lazy.then(|| Budget::new(for_reads)),
             poll_period: Duration::from_secs(1).min(max_poll_interval / 4),
             runtime,
             polling: Default::default(),

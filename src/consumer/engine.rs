@@ -11,18 +11,16 @@ use parking_lot::{Mutex, ReentrantMutex, RwLock};
 use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
 use rdkafka::error::KafkaError;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::buffer::{Address, Buffer, Event, Next, Outcome, PartitionId, Stub};
-use super::claim::{self, Claim};
+use super::claim::{Claim, Fetched, Resolver, Unread};
 use super::poll::Signal;
 use super::receipt::{Origin, Receipt};
 use super::record::Record;
 use super::{RecvError, expiry};
-use crate::budget::Budget;
-use crate::telemetry::{self, Direction, Route};
-use crate::{Error, ErrorKind, PayloadStore, Result};
+use crate::telemetry::{self, Direction};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Engine<C: ConsumerContext + 'static> {
     /// Taken on close.
@@ -33,13 +31,10 @@ pub(super) struct Engine<C: ConsumerContext + 'static> {
     pub(super) state: Mutex<State>,
     pub(super) signal: Arc<Signal>,
     pub(super) waker: Waker,
-    pub(super) store: PayloadStore,
+    pub(super) resolver: Resolver,
     pub(super) done_when: DoneWhen,
-    /// The budget for the reads of a lazy consumer, which downloads nothing itself.
-    pub(super) lazy: Option<Budget>,
     /// The longest that the client goes unpolled while the application waits.
     pub(super) poll_period: Duration,
-    pub(super) download_slots: Arc<Semaphore>,
     pub(super) runtime: Handle,
     pub(super) expired: AtomicU64,
     /// Keeps explicit commits in order, so that a slow one cannot move the group back.
@@ -64,18 +59,17 @@ pub(super) enum DoneWhen {
 }
 
 /// A record in the buffer.
-pub(crate) struct Slot {
+pub(super) struct Slot {
     pub(super) record: Record,
     pub(super) claim: Option<Claim>,
-    pub(super) payload: Option<Vec<u8>>,
+    pub(super) fetched: Option<Box<Fetched>>,
     pub(super) download: Option<AbortOnDropHandle<()>>,
 }
 
 /// A record on its way to the application.
 pub(super) struct Handover {
     pub(super) record: Record,
-    /// For a lazy record that is not inline.
-    pub(super) claim: Option<(Claim, Budget)>,
+    pub(super) unread: Option<Unread>,
     pub(super) receipt: Receipt,
 }
 
@@ -128,10 +122,10 @@ impl<C: ConsumerContext + 'static> Engine<C> {
 
     pub(super) fn start_downloads(self: &Arc<Self>, buffer: &mut Buffer<Slot, RecvError>) {
         buffer.start_downloads(|address, slot| {
-            slot.payload = None;
+            slot.fetched = None;
             let partition = PartitionId { topic: slot.record.topic.clone(), number: slot.record.partition };
-            let claim = slot.claim.clone().expect("only a claim is downloaded");
-            let task = download(Arc::downgrade(self), self.download_slots.clone(), claim, partition, address);
+            let fetch = self.resolver.fetch(slot.claim.as_ref().expect("only a claim is downloaded"));
+            let task = download(Arc::downgrade(self), fetch, partition, address);
             slot.download = Some(AbortOnDropHandle::new(self.runtime.spawn(task)));
         });
     }
@@ -178,17 +172,10 @@ impl<C: ConsumerContext + 'static> Engine<C> {
         Some(next.map(|(slot, stub)| self.wrap(slot, stub)))
     }
 
-    fn wrap(self: &Arc<Self>, Slot { mut record, claim, payload, .. }: Slot, stub: Stub) -> Handover {
-        match &claim {
-            Some(claim) => telemetry::record(Direction::Consume, Route::Offloaded, claim.reference().size()),
-            None => {
-                telemetry::record(Direction::Consume, Route::Inline, record.value.as_ref().map_or(0, Vec::len) as u64)
-            }
-        }
-        record.value = payload.or(record.value);
-        claim::unmark(&mut record);
+    fn wrap(self: &Arc<Self>, Slot { mut record, claim, fetched, .. }: Slot, stub: Stub) -> Handover {
+        let unread = self.resolver.restore(&mut record, claim, fetched);
         let receipt = Receipt::new(Arc::<Self>::downgrade(self), stub, self.done_when == DoneWhen::Dropped);
-        Handover { record, claim: claim.and_then(|claim| Some((claim, self.lazy.clone()?))), receipt }
+        Handover { record, unread, receipt }
     }
 }
 
@@ -227,15 +214,10 @@ impl<C: ConsumerContext + 'static> Origin for Engine<C> {
 /// A task of its own, so that it survives a cancelled `recv`. Dropping the record aborts it.
 async fn download<C: ConsumerContext + 'static>(
     engine: Weak<Engine<C>>,
-    slots: Arc<Semaphore>,
-    claim: Claim,
+    fetch: BoxFuture<'static, Result<Fetched>>,
     partition: PartitionId,
     address: Address,
 ) {
-    let fetch = async {
-        let _slot = slots.acquire().await;
-        claim.fetch().await
-    };
     // A panic in a store's client must not leave the partition waiting for ever.
     let panicked = |_| Err(Error::new(ErrorKind::Unavailable, "the download panicked"));
     let result = match std::panic::AssertUnwindSafe(fetch).catch_unwind().await.unwrap_or_else(panicked) {
@@ -245,8 +227,8 @@ async fn download<C: ConsumerContext + 'static>(
         result => result,
     };
     let outcome = |slot: &mut Slot| match result {
-        Ok(payload) => {
-            slot.payload = Some(payload);
+        Ok(fetched) => {
+            slot.fetched = Some(Box::new(fetched));
             Outcome::Resolved
         }
         Err(error) if error.kind() == ErrorKind::Expired => Outcome::Expired,

@@ -11,10 +11,9 @@ use rdkafka::{Message, Timestamp};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::buffer::{Address, PartitionId};
-use super::claim::Claim;
+use super::claim::Unread;
 use super::receipt::Receipt;
 use super::record::Record;
-use crate::budget::Budget;
 use crate::store::{Chunks, Heartbeat};
 use crate::{Error, ErrorKind, PayloadReader, Reference};
 
@@ -30,7 +29,7 @@ const EXPLAIN_WITHIN: Duration = Duration::from_secs(30);
 /// To test a handler, make one [from](From) an [`OwnedMessage`].
 pub struct LazyMessage {
     pub(super) record: Record,
-    pub(super) claim: Option<(Claim, Budget)>,
+    pub(super) unread: Option<Unread>,
     pub(super) receipt: Option<Arc<Receipt>>,
 }
 
@@ -41,21 +40,21 @@ impl LazyMessage {
     /// only once its readers are. After a failed read, dropping does not mark the record done: read it again,
     /// or [`ack`](Self::ack) it to pass over it. [`Expired`](ErrorKind::Expired) is no such failure.
     pub fn reader(&self) -> Option<PayloadReader> {
-        let (chunks, size) = match (&self.claim, &self.record.value) {
-            (Some((claim, budget)), _) => (claim.chunks(budget.clone()), claim.reference().size()),
-            (None, Some(value)) => (stream::once(future::ok(value.clone().into())).boxed(), value.len() as u64),
+        let (chunks, size) = match (&self.unread, &self.record.value) {
+            (Some(unread), _) => (unread.chunks(), unread.size()),
+            (None, Some(value)) => (stream::once(future::ok(value.clone().into())).boxed(), Some(value.len() as u64)),
             (None, None) => return None,
         };
         let chunks = match &self.receipt {
             Some(receipt) => report_to(receipt.clone(), self.partition_id(), chunks),
             None => chunks,
         };
-        Some(PayloadReader::new(chunks, Some(size), self.receipt.clone().map(heartbeat)))
+        Some(PayloadReader::new(chunks, size, self.receipt.clone().map(heartbeat)))
     }
 
-    /// Where the payload is stored, if it is not inline. Forward it to pass the payload on unread.
+    /// The reference that the record carried, if it carried one. Forward it to pass the payload on unread.
     pub fn reference(&self) -> Option<&Reference> {
-        self.claim.as_ref().map(|(claim, _)| claim.reference())
+        self.unread.as_ref()?.reference()
     }
 
     /// Marks this one record done, as [`ClaimCheckMessage::ack`](crate::ClaimCheckMessage::ack) does.
@@ -103,7 +102,7 @@ impl LazyMessage {
 /// An inline message that belongs to no consumer, for tests.
 impl From<OwnedMessage> for LazyMessage {
     fn from(message: OwnedMessage) -> Self {
-        Self { record: Record::copy(&message, message.topic().into()), claim: None, receipt: None }
+        Self { record: Record::copy(&message, message.topic().into()), unread: None, receipt: None }
     }
 }
 

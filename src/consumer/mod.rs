@@ -31,6 +31,9 @@ pub use error::RecvError;
 pub use lazy::LazyMessage;
 pub use message::ClaimCheckMessage;
 
+#[cfg(feature = "bakdata")]
+pub(crate) use {claim::Fetched, record::Record};
+
 use crate::{ErrorKind, PayloadStore, Result};
 use buffer::Stub;
 use builder::Source;
@@ -174,7 +177,7 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
 
     /// The store that payloads come from.
     pub fn store(&self) -> &PayloadStore {
-        &self.engine.store
+        &self.engine.resolver.store
     }
 
     /// Ends the downloads, and every `recv`.
@@ -194,7 +197,7 @@ impl<C: ConsumerContext + 'static, M> Drop for ClaimCheckConsumer<C, M> {
 
 impl<C: ConsumerContext + 'static, M> fmt::Debug for ClaimCheckConsumer<C, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClaimCheckConsumer").field("store", &self.engine.store).finish_non_exhaustive()
+        f.debug_struct("ClaimCheckConsumer").field("store", &self.engine.resolver.store).finish_non_exhaustive()
     }
 }
 
@@ -215,8 +218,8 @@ impl Received for ClaimCheckMessage {
 }
 
 impl Received for LazyMessage {
-    fn new(Handover { record, claim, receipt }: Handover) -> Self {
-        Self { record, claim, receipt: Some(Arc::new(receipt)) }
+    fn new(Handover { record, unread, receipt }: Handover) -> Self {
+        Self { record, unread, receipt: Some(Arc::new(receipt)) }
     }
 
     fn stub(&self) -> Option<Stub> {

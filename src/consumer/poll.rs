@@ -17,7 +17,6 @@ use tokio::sync::Notify;
 
 use super::RecvError;
 use super::buffer::{Arrival, Commands, PartitionId};
-use super::claim::Claim;
 use super::engine::{Engine, Slot};
 use super::record::Record;
 
@@ -116,17 +115,16 @@ impl<C: ConsumerContext + 'static> Engine<C> {
         let buffer = &mut self.state.lock().buffer;
         buffer.admit(message.topic(), message.partition(), message.offset(), |partition| {
             let record = Record::copy(message, partition.topic.clone());
-            let claim = Claim::of(&record, &self.store);
+            let claim = self.resolver.claim(&record);
             let download = match &claim {
-                Ok(Some(claim)) if self.lazy.is_none() => claim.memory().map(Some),
-                Ok(_) => Ok(None),
+                Ok(claim) => claim.as_ref().map_or(Ok(None), |claim| self.resolver.download_bytes(claim)),
                 Err(error) => Err(error.clone()),
             };
             let (bytes, download) = (record.memory(), download.map_err(|error| RecvError::unresolved(&record, error)));
             Arrival {
                 bytes,
                 download,
-                record: Slot { record, claim: claim.unwrap_or_default(), payload: None, download: None },
+                record: Slot { record, claim: claim.unwrap_or_default(), fetched: None, download: None },
             }
         });
         buffer.holds_only_a_ready_record()

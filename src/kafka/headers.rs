@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::{ptr, slice};
 
 use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_header_get_last, rd_kafka_header_remove};
-use rdkafka::message::{BorrowedHeaders, Header, Headers, OwnedHeaders};
+use rdkafka::message::{BorrowedHeaders, Headers, OwnedHeaders};
 use rdkafka::types::{RDKafkaHeaders, RDKafkaRespErr};
 
 use super::framing::header_size;
@@ -30,10 +30,6 @@ pub(crate) fn to_owned(headers: &impl Headers) -> OwnedHeaders {
         Some(headers) => headers.detach(),
         None => headers.iter().fold(OwnedHeaders::new(), OwnedHeaders::insert),
     }
-}
-
-pub(crate) fn append(headers: Option<OwnedHeaders>, key: &str, value: &[u8]) -> OwnedHeaders {
-    headers.unwrap_or_default().insert(Header { key, value: Some(value) })
 }
 
 /// Removes every header of that name. A list left empty becomes none, as on a record that never had any.
@@ -84,9 +80,13 @@ mod tests {
 
     use super::*;
 
+    fn one_header(key: &str) -> OwnedHeaders {
+        OwnedHeaders::new().insert(rdkafka::message::Header { key, value: Some("1") })
+    }
+
     #[test]
     fn a_name_that_is_not_utf8_is_passed_over_and_kept() {
-        let headers = append(None, "marker", b"1");
+        let headers = one_header("marker");
         // SAFETY: the list is alive, and the name has the stated length.
         unsafe { rd_kafka_header_add(pointer(headers.as_borrowed()), c"\xff\xfe".as_ptr(), 2, ptr::null(), 0) };
 
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_name_is_compared_whole() {
-        let headers = append(None, "marker\0more", b"1");
+        let headers = one_header("marker\0more");
         assert_eq!(last(&headers, c"marker"), None);
     }
 }

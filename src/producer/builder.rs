@@ -9,6 +9,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{FutureProducer, Producer};
 use tokio::sync::Semaphore;
 
+use super::format::Format;
 use super::policy::{Policy, Thresholds};
 use super::queue::Queue;
 use super::{ClaimCheckProducer, SendOrder, Shared};
@@ -21,6 +22,7 @@ use crate::{Error, PayloadStore, Result};
 pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
     client: FutureProducer<C>,
     store: PayloadStore,
+    format: Format,
     thresholds: Thresholds,
     order: SendOrder,
     memory_budget: usize,
@@ -29,10 +31,11 @@ pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
 
 impl<C: ClientContext + 'static> ProducerBuilder<C> {
     pub(super) fn new(client: FutureProducer<C>, store: PayloadStore) -> Self {
-        let (thresholds, order) = Default::default();
+        let (format, thresholds, order) = Default::default();
         Self {
             client,
             store,
+            format,
             thresholds,
             order,
             memory_budget: 256 << 20,
@@ -83,21 +86,31 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         self
     }
 
+    /// Writes records that bakdata's Java serde reads, instead of this crate's references.
+    #[cfg(feature = "bakdata")]
+    pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
+        self.format = Format::Bakdata(format);
+        self
+    }
+
     /// Makes the producer.
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the client reports only failed deliveries.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the client reports only failed deliveries, or the
+    /// format cannot name the store's objects.
     pub fn build(self) -> Result<ClaimCheckProducer<C>> {
-        let Self { client, store, thresholds, order, memory_budget, max_upload_age } = self;
+        let Self { client, store, format, thresholds, order, memory_budget, max_upload_age } = self;
         if config::effective(client.client(), c"delivery.report.only.error")? {
             return Err(Error::invalid("with `delivery.report.only.error` no send would ever end: leave it off"));
         }
+        format.check(&store)?;
         let record_limit: usize = config::effective(client.client(), c"message.max.bytes")?;
         // A record that is larger than the client's whole queue would wait for room for ever.
         let queue_kib: usize = config::effective(client.client(), c"queue.buffering.max.kbytes")?;
-        let client_limit =
+        let (limit, setting) =
             (record_limit, "message.max.bytes").min((queue_kib.saturating_mul(1024), "queue.buffering.max.kbytes"));
+        let client_limit = (limit.saturating_sub(format.overhead()), setting);
         Ok(ClaimCheckProducer(Arc::new(Shared {
             policy: Policy { thresholds, client_limit },
             queue: Queue::default(),
@@ -105,6 +118,7 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
             upload_slots: Semaphore::new(store.settings().concurrency),
             client,
             store,
+            format,
             order,
             max_upload_age,
         })))

@@ -9,7 +9,7 @@ use tracing::Instrument;
 
 use super::delivery::{Pending, outcome};
 use super::queue::Ticket;
-use super::record::Record;
+use super::record::{Borrowed, Record};
 use super::submit::sent_inline;
 use super::{DeliveryFuture, SendError, Shared};
 use crate::budget::{Budget, Room};
@@ -25,8 +25,10 @@ pub(super) struct Job {
     pub(super) room: Room,
 }
 
-/// A payload that is to travel as a reference.
+/// A payload that cannot go to librdkafka as it is.
 pub(super) enum Cargo {
+    /// In the record, where it stays, in a format that frames every record.
+    Framed(Progress),
     /// In the record.
     InMemory(Progress),
     /// Read to its end, with its last chunk and parts still to go up.
@@ -46,8 +48,19 @@ impl<C: ClientContext + 'static> Shared<C> {
         DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_inline(job, progress))))
     }
 
-    pub(super) fn spawn_reference(self: &Arc<Self>, job: Job, cargo: Cargo) -> DeliveryFuture {
-        DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_reference(job, cargo).in_current_span())))
+    pub(super) fn spawn_wrapped(self: &Arc<Self>, job: Job, cargo: Cargo) -> DeliveryFuture {
+        DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_wrapped(job, cargo).in_current_span())))
+    }
+
+    pub(super) fn start_upload(
+        &self,
+        topic: &str,
+        len: Option<u64>,
+        budget: Budget,
+        progress: Progress,
+    ) -> Result<Upload> {
+        let id = ObjectId::new();
+        Upload::new(self.store.object(&self.format.object_path(topic, id)?), id, len, budget, progress)
     }
 
     /// Cleanup spares an unreferenced object only for its grace period, which must outlast this limit.
@@ -62,10 +75,7 @@ impl<C: ClientContext + 'static> Shared<C> {
     async fn carry_inline(self: Arc<Self>, job: Job, mut progress: Progress) -> Result<Delivery, SendError> {
         let Job { record, ticket, room } = job;
         let payload = record.payload.as_deref();
-        let report = match ticket
-            .attempt(self.hand_over(&ticket, || Ok(record.carrying(payload, record.headers.clone()))))
-            .await
-        {
+        let report = match ticket.attempt(self.hand_over(&ticket, || Ok(record.borrow()))).await {
             Ok(report) => sent_inline(report, payload, &mut progress),
             Err(error) => return Err(SendError::not_sent(&record.topic, error).with_record(Some(record))),
         };
@@ -75,20 +85,31 @@ impl<C: ClientContext + 'static> Shared<C> {
     }
 
     /// The payload and its room are held until the broker has answered, so that a failure can hand it back.
-    async fn carry_reference(self: Arc<Self>, job: Job, cargo: Cargo) -> Result<Delivery, SendError> {
+    async fn carry_wrapped(self: Arc<Self>, job: Job, cargo: Cargo) -> Result<Delivery, SendError> {
         let Job { record, ticket, room: _room } = job;
-        let mut new_object = None;
+        let (mut new_object, in_memory) = (None, matches!(cargo, Cargo::Framed(_) | Cargo::InMemory(_)));
         let send = async {
             let (reference, id) = self.store_payload(&record, cargo).await?;
-            new_object = id.map(|_| reference.uri().to_owned());
-            let (value, headers) =
-                (reference.to_json(), record.headers.clone().unwrap_or_default().insert(Reference::HEADER));
-            let marked = || {
+            new_object = id.and(reference.as_ref()).map(|reference| reference.uri().to_owned());
+            let wire = self.format.wrap(&record, reference.as_ref());
+            let wrapped = || {
                 id.map_or(Ok(()), |id| self.require_fresh(id))?;
-                Ok(record.carrying(Some(value.as_bytes()), Some(headers.clone())))
+                Ok(Borrowed {
+                    key: wire.key.as_deref(),
+                    payload: wire.value.as_deref(),
+                    headers: wire.headers.clone(),
+                    ..record.borrow()
+                })
             };
-            let report = self.hand_over(&ticket, marked).await?;
-            telemetry::record(Direction::Produce, Route::Offloaded, reference.size());
+            let report = self.hand_over(&ticket, wrapped).await?;
+            match reference {
+                Some(reference) => telemetry::record(Direction::Produce, Route::Offloaded, reference.size()),
+                None => telemetry::record(
+                    Direction::Produce,
+                    Route::Inline,
+                    record.payload.as_ref().map_or(0, Bytes::len) as u64,
+                ),
+            }
             Ok(report)
         };
         let sent = ticket.attempt(send).await;
@@ -97,16 +118,18 @@ impl<C: ClientContext + 'static> Shared<C> {
             Ok(report) => outcome(report.await),
             Err(error) => Err(SendError::not_sent(&record.topic, error)),
         };
-        result.map_err(|error| {
-            error.with_object(new_object).with_record(Some(record).filter(|record| record.payload.is_some()))
-        })
+        result.map_err(|error| error.with_object(new_object).with_record(in_memory.then_some(record)))
     }
 
-    /// The reference, and the id of its object if that is new.
-    async fn store_payload(&self, record: &Record, cargo: Cargo) -> Result<(Reference, Option<ObjectId>)> {
+    /// The reference if there is one, and the id of its object if that is new.
+    async fn store_payload(&self, record: &Record, cargo: Cargo) -> Result<(Option<Reference>, Option<ObjectId>)> {
         let slot = self.upload_slots.acquire();
         let (upload, _slot) = match cargo {
-            Cargo::Existing(reference) => return Ok((reference, None)),
+            Cargo::Existing(reference) => return Ok((Some(reference), None)),
+            Cargo::Framed(mut progress) => {
+                progress.advance(record.payload.as_ref().map_or(0, Bytes::len) as u64);
+                return Ok((None, None));
+            }
             Cargo::Streamed(upload, last) => {
                 let slot = slot.await;
                 (upload.write(last).await?, slot)
@@ -114,11 +137,11 @@ impl<C: ClientContext + 'static> Shared<C> {
             Cargo::InMemory(progress) => {
                 let (slot, payload) = (slot.await, record.payload.clone().unwrap_or_default());
                 let upload =
-                    Upload::new(&self.store, &record.topic, Some(payload.len() as u64), Budget::unlimited(), progress)?;
+                    self.start_upload(&record.topic, Some(payload.len() as u64), Budget::unlimited(), progress)?;
                 (upload.write(payload).await?, slot)
             }
         };
         let id = upload.id();
-        Ok((upload.finish().await?, Some(id)))
+        Ok((Some(upload.finish().await?), Some(id)))
     }
 }

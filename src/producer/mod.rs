@@ -7,6 +7,7 @@ mod builder;
 mod carry;
 mod delivery;
 mod error;
+mod format;
 mod order;
 mod policy;
 mod queue;
@@ -32,8 +33,12 @@ pub use delivery::DeliveryFuture;
 pub use error::SendError;
 pub use order::SendOrder;
 
+#[cfg(feature = "bakdata")]
+pub(crate) use format::Wire;
+
 use crate::budget::Budget;
 use crate::{Payload, PayloadStore, Result};
+use format::Format;
 use policy::Policy;
 use queue::Queue;
 use record::as_bytes;
@@ -62,6 +67,7 @@ pub struct ClaimCheckProducer<C: ClientContext + 'static = DefaultClientContext>
 struct Shared<C: ClientContext + 'static> {
     client: FutureProducer<C>,
     store: PayloadStore,
+    format: Format,
     policy: Policy,
     order: SendOrder,
     queue: Queue,

@@ -30,6 +30,8 @@ pub(super) struct Envelope<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
     Inline,
+    /// Inline, in a format that frames every record.
+    Framed,
     Offload,
 }
 
@@ -133,6 +135,7 @@ mod tests {
             match policy(threshold).route(Envelope { topic: "t", key, headers }, payload, || Ok(STAND_IN)) {
                 Ok(Route::Inline) => prop_assert!(fits(payload) && !(over_threshold && fits(STAND_IN))),
                 Ok(Route::Offload) => prop_assert!(payload > 0 && fits(STAND_IN) && (over_threshold || !fits(payload))),
+                Ok(Route::Framed) => unreachable!("only a format frames"),
                 Err(_) => prop_assert!(!fits(payload) && !fits(STAND_IN)),
             }
         }

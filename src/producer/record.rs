@@ -13,7 +13,7 @@ pub(super) type Borrowed<'a> = FutureRecord<'a, [u8], [u8]>;
 pub(super) struct Record {
     pub(super) topic: String,
     partition: Option<i32>,
-    key: Option<Vec<u8>>,
+    pub(super) key: Option<Vec<u8>>,
     timestamp: Option<i64>,
     pub(super) headers: Option<OwnedHeaders>,
     pub(super) payload: Option<Bytes>,
@@ -33,10 +33,10 @@ impl Record {
         }
     }
 
-    /// The same record with another value and headers.
-    pub(super) fn carrying<'a>(&'a self, payload: Option<&'a [u8]>, headers: Option<OwnedHeaders>) -> Borrowed<'a> {
-        let Self { topic, partition, key, timestamp, .. } = self;
-        FutureRecord { topic, partition: *partition, key: key.as_deref(), timestamp: *timestamp, payload, headers }
+    pub(super) fn borrow(&self) -> Borrowed<'_> {
+        let Self { topic, partition, key, timestamp, headers, payload } = self;
+        let (key, payload, headers) = (key.as_deref(), payload.as_deref(), headers.clone());
+        FutureRecord { topic, partition: *partition, key, timestamp: *timestamp, payload, headers }
     }
 }
 

@@ -12,7 +12,7 @@ use super::record::{Borrowed, Record, envelope};
 use super::submit::Owned;
 use super::{DeliveryFuture, SendError, Shared};
 use crate::reference::is_marked;
-use crate::store::{Opened, Progress, Upload};
+use crate::store::{Opened, Progress};
 use crate::{Error, ErrorKind, Payload, Result};
 
 enum Read {
@@ -50,7 +50,7 @@ impl<C: ClientContext + 'static> Shared<C> {
                 // No timeout: the memory is in use already, and giving up would only waste the upload.
                 let room = self.room(&ticket, envelope(&record).size() + cargo.memory());
                 let room = ticket.attempt(room).await.map_err(not_sent)?;
-                Ok(self.spawn_reference(Job { record: Record::new(record, None), ticket, room }, cargo))
+                Ok(self.spawn_wrapped(Job { record: Record::new(record, None), ticket, room }, cargo))
             }
         }
     }
@@ -86,7 +86,7 @@ impl<C: ClientContext + 'static> Shared<C> {
         }
 
         require_unmarked(record)?;
-        let mut upload = Upload::new(&self.store, topic, stream.likely_len, self.budget.clone(), progress)?;
+        let mut upload = self.start_upload(topic, stream.likely_len, self.budget.clone(), progress)?;
         for chunk in start {
             upload = upload.write(chunk).await?;
         }

@@ -90,7 +90,8 @@ impl<C: ClientContext + 'static> Shared<C> {
         let job = Job { record: Record::new(record, owned.bytes), ticket, room };
         Ok(match route {
             Route::Inline => self.spawn_inline(job, owned.progress),
-            Route::Offload => self.spawn_reference(job, Cargo::InMemory(owned.progress)),
+            Route::Framed => self.spawn_wrapped(job, Cargo::Framed(owned.progress)),
+            Route::Offload => self.spawn_wrapped(job, Cargo::InMemory(owned.progress)),
         })
     }
 
@@ -126,9 +127,9 @@ impl<C: ClientContext + 'static> Shared<C> {
     pub(super) fn route(&self, record: &Borrowed<'_>) -> Result<Route> {
         let (envelope, payload) = (envelope(record), record.payload.unwrap_or_default());
         if record.payload.is_none() || !is_marked(record.headers.as_ref()) {
-            return self
-                .policy
-                .route(envelope, payload.len(), || self.store.stand_in_len(record.topic, payload.len() as u64));
+            let stand_in = || self.store.stand_in_len(record.topic, payload.len() as u64);
+            let route = self.policy.route(envelope, payload.len(), stand_in)?;
+            return Ok(if route == Route::Inline && self.format.overhead() > 0 { Route::Framed } else { route });
         }
         // A reference is being forwarded. One that is too new to read here may still be readable downstream.
         match Reference::parse(payload) {

@@ -12,6 +12,8 @@ use url::Url;
 
 pub use checksum::ChecksumAlgorithm;
 pub(crate) use checksum::{Checksum, Hasher};
+#[cfg(feature = "bakdata")]
+pub(crate) use wire::parse_uri;
 
 use crate::Result;
 use crate::kafka::framing::header_size;

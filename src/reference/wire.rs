@@ -52,7 +52,7 @@ pub(super) fn decode(value: &[u8]) -> Result<Reference> {
         VERSION => {}
         newer => return Err(unsupported(&format!("format version {newer}"))),
     }
-    let (uri, size) = (uri(object.text("uri")?)?, object.number("size")?);
+    let (uri, size) = (parse_uri(object.text("uri")?)?, object.number("size")?);
     let (checksum, encoding) = (checksum(object.text("checksum")?)?, encoding(&object)?);
     let stored_size = if encoding.is_plain() { size } else { object.number("stored_size")? };
     Ok(Reference { uri, size, checksum, encoding, stored_size })
@@ -72,7 +72,7 @@ impl Object {
     }
 }
 
-fn uri(text: &str) -> Result<Url> {
+pub(crate) fn parse_uri(text: &str) -> Result<Url> {
     let uri = Url::parse(text).ok().filter(|uri| !uri.cannot_be_a_base());
     let uri = uri.ok_or_else(|| malformed("`uri` is not an absolute URL"))?;
     if !uri.username().is_empty() || uri.password().is_some() || uri.query().is_some() || uri.fragment().is_some() {

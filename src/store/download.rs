@@ -30,7 +30,7 @@ impl Download {
     /// The most memory that [`Self::to_vec`] holds at once.
     pub(crate) fn memory(&self) -> Result<usize> {
         let (settings, reference) = (&self.object.settings, &self.reference);
-        let size = settings.fit_in_memory(&reference.uri, reference.size)?;
+        let size = self.object.fit_in_memory(reference.size)?;
         let arrives_whole = reference.encoding.is_plain() && size <= settings.part_size;
         let ranges = reference.stored_size.min(settings.window() as u64) as usize;
         Ok(if arrives_whole { size } else { size.saturating_add(ranges) })

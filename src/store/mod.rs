@@ -42,6 +42,11 @@ pub(crate) use object::{Chunks, Object};
 pub(crate) use payload::{Opened, Progress};
 pub(crate) use reader::Heartbeat;
 pub(crate) use upload::Upload;
+#[cfg(feature = "bakdata")]
+pub(crate) use {
+    download::collect,
+    encoding::{BlockingReader, transform},
+};
 
 use crate::budget::Budget;
 use crate::kafka::headers;
@@ -148,7 +153,9 @@ impl PayloadStore {
             (Opened::Existing(url), progress) => return self.refer_to(&url, Budget::unlimited(), progress).await,
             (Opened::Stream(stream), progress) => (stream, progress),
         };
-        let mut upload = Upload::new(self, topic, stream.likely_len, Budget::unlimited(), progress)?;
+        let id = ObjectId::new();
+        let mut upload =
+            Upload::new(self.object(&id.path(topic)?), id, stream.likely_len, Budget::unlimited(), progress)?;
         while !stream.ended() {
             upload = upload.write(stream.next().await?).await?;
         }
@@ -291,15 +298,10 @@ impl Settings {
 
     /// The most memory that uploading a payload from memory holds: the payload, and any encoded parts.
     pub(crate) fn upload_memory(&self, len: usize) -> usize {
-        if self.compress || self.encrypt { len + len.min(self.window()) } else { len }
+        if self.encodes() { len + len.min(self.window()) } else { len }
     }
 
-    pub(crate) fn fit_in_memory(&self, uri: &Url, size: u64) -> Result<usize> {
-        let limit = self.max_payload_size;
-        usize::try_from(size).ok().filter(|size| *size <= limit).ok_or_else(|| {
-            let advice = "stream it with a lazy consumer (`build_lazy`) or `PayloadStore::open`, or raise the limit";
-            let message = format!("{uri} holds {size} bytes, and `max_payload_size` is {limit}: {advice}");
-            Error::new(ErrorKind::TooLarge, message)
-        })
+    pub(crate) fn encodes(&self) -> bool {
+        self.compress || self.encrypt
     }
 }

@@ -1,5 +1,6 @@
 //! Object names: `<topic>/<UTC date>/<last two hex digits of the id>/<UUIDv7>`.
 
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, Utc};
@@ -30,7 +31,7 @@ impl ObjectId {
     pub(crate) fn path(self, topic: &str) -> Result<Path> {
         let date = DateTime::<Utc>::from(self.created()).date_naive();
         let shard = format!("{:02x}", self.0.as_bytes()[15]);
-        Ok(topic_folder(topic)?.join(date.to_string()).join(shard).join(self.0.to_string()))
+        Ok(topic_folder(topic)?.join(date.to_string()).join(shard).join(self.to_string()))
     }
 
     pub(crate) fn created(self) -> SystemTime {
@@ -41,6 +42,12 @@ impl ObjectId {
     /// By the wall clock, which unlike a monotonic one also runs while the machine is suspended.
     pub(crate) fn age(self) -> Duration {
         self.created().elapsed().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

@@ -48,8 +48,13 @@ impl Object {
         stream::try_unfold(ranges, async |mut ranges| Ok(ranges.next().await?.map(|buffer| (buffer, ranges)))).boxed()
     }
 
-    pub(crate) fn corrupt(&self, why: impl std::fmt::Display) -> Error {
-        corrupt(&self.uri, why)
+    pub(crate) fn fit_in_memory(&self, size: u64) -> Result<usize> {
+        let (uri, limit) = (&self.uri, self.settings.max_payload_size);
+        usize::try_from(size).ok().filter(|size| *size <= limit).ok_or_else(|| {
+            let advice = "stream it with a lazy consumer (`build_lazy`) or `PayloadStore::open`, or raise the limit";
+            let message = format!("{uri} holds at least {size} bytes, and `max_payload_size` is {limit}: {advice}");
+            Error::new(ErrorKind::TooLarge, message)
+        })
     }
 
     /// Resumes where a failure left off, and any progress restarts the retry clock: slow is not broken.
@@ -74,7 +79,7 @@ impl Object {
         let options = GetOptions::new().with_range((range.start > 0).then(|| range.clone()));
         let response = patience.answer(&action, self.client.get_opts(&self.path, options)).await?;
         if response.meta.size != size {
-            return Err(self.corrupt(format_args!("it has {} bytes instead of {size}", response.meta.size)));
+            return Err(corrupt(&self.uri, format_args!("it has {} bytes instead of {size}", response.meta.size)));
         }
 
         let goal = buffer.len() + (range.end - range.start) as usize;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tracing::{Instrument, Span};
 use url::Url;
 
-use super::PayloadStore;
+use super::Object;
 use super::encoding::Encoder;
 use super::name::ObjectId;
 use super::payload::{CHUNK_SIZE, Progress};
@@ -36,20 +36,19 @@ struct Digest {
 
 impl Upload {
     pub(crate) fn new(
-        store: &PayloadStore,
-        topic: &str,
+        object: Object,
+        id: ObjectId,
         len: Option<u64>,
         budget: Budget,
         progress: Progress,
     ) -> Result<Self> {
-        let (id, settings) = (ObjectId::new(), store.settings());
-        let object = store.object(&id.path(topic)?);
+        let settings = &object.settings;
         let encoder = Encoder::new(settings.compress, settings.encrypt);
         Ok(Self {
             id,
             uri: object.uri.clone(),
             digest: Digest { hasher: Hasher::new(settings.checksum), encoder, size: 0, stored_size: 0 },
-            span: tracing::debug_span!("offload", topic, uri = object.uri.as_str()),
+            span: tracing::debug_span!("offload", uri = object.uri.as_str()),
             writer: ObjectWriter::new(object, len, budget, progress)?,
             started: Instant::now(),
         })

@@ -2,13 +2,19 @@
 //!
 //! Tests that need a server are ignored: run `scripts/services up`, then pass `--include-ignored`.
 
+#[cfg(feature = "bakdata")]
+mod bakdata;
 mod conformance;
 mod consumer;
+#[cfg(all(feature = "zstd", feature = "encryption"))]
+mod encodings;
 mod format;
 mod groups;
 #[cfg(feature = "s3")]
 mod http;
 mod lazy;
+#[cfg(feature = "metrics")]
+mod observability;
 mod producer;
 mod store;
 mod streams;

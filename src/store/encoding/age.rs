@@ -8,7 +8,7 @@ use age::stream::StreamWriter;
 use age::x25519::Identity;
 use age::{Decryptor, Encryptor};
 
-use super::{Layer, Reader};
+use super::{BlockingReader, Layer};
 
 /// Ours are a few hundred bytes. age would buffer a header of any length.
 const MAX_HEADER_SIZE: u64 = 16 << 10;
@@ -21,7 +21,7 @@ pub(super) fn writer(below: Box<dyn Layer>) -> io::Result<(Box<dyn Layer>, Strin
     Ok((Box::new(encryptor.wrap_output(below)?), identity.to_string().expose_secret().to_owned()))
 }
 
-pub(super) fn reader(mut stored: Reader, key: &str) -> io::Result<Reader> {
+pub(super) fn reader(mut stored: BlockingReader, key: &str) -> io::Result<BlockingReader> {
     let identity: Identity = key.parse().map_err(|_| io::Error::other("the reference's key is not an age identity"))?;
 
     let mut start = Vec::new();

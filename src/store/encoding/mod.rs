@@ -13,6 +13,7 @@ use std::mem;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
+use url::Url;
 
 use super::buffer::{Buffer, Pool};
 use super::object::{Chunks, corrupt};
@@ -119,7 +120,7 @@ fn failed(error: io::Error) -> Error {
     Error::io("cannot encode the payload", error)
 }
 
-type Reader = Box<dyn BufRead + Send>;
+pub(crate) type BlockingReader = Box<dyn BufRead + Send>;
 
 /// Undoes the reference's encoding. It stops one byte past the declared size, whatever the object inflates to.
 pub(super) fn decode(stored: Chunks, reference: &Reference) -> Chunks {
@@ -127,28 +128,48 @@ pub(super) fn decode(stored: Chunks, reference: &Reference) -> Chunks {
         return stored;
     }
     let Reference { uri, size, encoding, .. } = reference.clone();
+    transform(stored, uri, size.saturating_add(1), move |stored| open(stored, &encoding))
+}
+
+/// Passes an object through a blocking decoder, for at most `limit` bytes of output.
+pub(crate) fn transform(
+    stored: Chunks,
+    uri: Url,
+    limit: u64,
+    decoder: impl FnOnce(BlockingReader) -> io::Result<BlockingReader> + Send + 'static,
+) -> Chunks {
     let open = async move {
         let stored = stored.map_ok(Cursor::new).map_err(io::Error::from);
-        let stored: Reader = Box::new(SyncIoBridge::new(StreamReader::new(stored)));
-        io::Result::Ok(task::blocking(move || open(stored, &encoding)).await??.take(size.saturating_add(1)))
-    };
-    let read = |(mut reader, pool): (io::Take<Reader>, Pool)| async move {
-        let wanted = reader.limit().min(CHUNK_SIZE as u64);
-        let mut chunk = pool.take(wanted as usize);
-        let read = move || reader.by_ref().take(wanted).read_to_end(&mut chunk).map(|_| (chunk, reader));
-        let (chunk, reader) = task::blocking(read).await??;
-        io::Result::Ok((!chunk.is_empty()).then_some((chunk, (reader, pool))))
+        let stored: BlockingReader = Box::new(SyncIoBridge::new(StreamReader::new(stored)));
+        io::Result::Ok(task::blocking(move || decoder(stored)).await??.take(limit))
     };
     stream::once(open)
-        .map_ok(move |reader| stream::try_unfold((reader, Pool::default()), read))
+        .map_ok(|reader| stream::try_unfold((reader, Pool::default()), read_chunk))
         .try_flatten()
         // A failure of the store comes through the codecs unchanged. Any other is the object's fault.
         .map_err(move |error: io::Error| error.downcast().unwrap_or_else(|error| corrupt(&uri, error)))
         .boxed()
 }
 
+type Decoding = (io::Take<BlockingReader>, Pool);
+
+async fn read_chunk((mut reader, pool): Decoding) -> io::Result<Option<(Buffer, Decoding)>> {
+    let wanted = reader.limit().min(CHUNK_SIZE as u64);
+    if wanted == 0 {
+        return Ok(None);
+    }
+    let mut chunk = pool.take(wanted as usize);
+    let read = move || reader.by_ref().take(wanted).read_to_end(&mut chunk).map(|_| (chunk, reader));
+    let (chunk, mut reader) = task::blocking(read).await??;
+    if (chunk.len() as u64) < wanted {
+        // Asked again after its end, a decoder may look for another frame.
+        reader.set_limit(0);
+    }
+    Ok((!chunk.is_empty()).then_some((chunk, (reader, pool))))
+}
+
 #[cfg_attr(not(any(feature = "zstd", feature = "encryption")), allow(unused_variables, unused_mut))]
-fn open(mut reader: Reader, encoding: &Encoding) -> io::Result<Reader> {
+fn open(mut reader: BlockingReader, encoding: &Encoding) -> io::Result<BlockingReader> {
     #[cfg(feature = "encryption")]
     if let Some(key) = &encoding.age_key {
         reader = age::reader(reader, key)?;

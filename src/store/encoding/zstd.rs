@@ -4,7 +4,7 @@ use std::io::{self, BufReader};
 
 use zstd::stream::{read, write};
 
-use super::{Layer, Reader};
+use super::{BlockingReader, Layer};
 
 const LEVEL: i32 = 3;
 const SAMPLE_SIZE: usize = 16 << 10;
@@ -25,7 +25,7 @@ pub(super) fn writer(below: Box<dyn Layer>) -> io::Result<Box<dyn Layer>> {
     Ok(Box::new(encoder))
 }
 
-pub(super) fn reader(stored: Reader) -> io::Result<Reader> {
+pub(super) fn reader(stored: BlockingReader) -> io::Result<BlockingReader> {
     Ok(Box::new(BufReader::new(read::Decoder::with_buffer(stored)?)))
 }
 

@@ -24,7 +24,7 @@ pub struct Place {
     /// A client that is not the crate's, for looking at what it did.
     pub client: Arc<dyn ObjectStore>,
     pub prefix: Path,
-    pub folder: Option<TempDir>,
+    _folder: Option<TempDir>,
 }
 
 impl Place {
@@ -37,7 +37,7 @@ impl Place {
             options: Vec::new(),
             client: Arc::new(object_store::local::LocalFileSystem::new()),
             prefix,
-            folder: Some(folder),
+            _folder: Some(folder),
         }
     }
 
@@ -61,7 +61,7 @@ impl Place {
             options: Vec::new(),
             client: Arc::new(client),
             prefix: name.into(),
-            folder: None,
+            _folder: None,
         }
     }
 
@@ -69,7 +69,7 @@ impl Place {
     fn cloud(bucket: &str, options: Vec<(&'static str, &'static str)>) -> Self {
         let url = format!("{bucket}/{}", unique("test"));
         let (client, prefix) = object_store::parse_url_opts(&url.parse().unwrap(), options.clone()).unwrap();
-        Self { url, options, client: client.into(), prefix, folder: None }
+        Self { url, options, client: client.into(), prefix, _folder: None }
     }
 
     pub fn builder(&self) -> PayloadStoreBuilder {

@@ -1,0 +1,77 @@
+//! The records of bakdata's kafka-large-message-serde. Nothing here runs unless a builder is given a [`Bakdata`].
+
+mod codec;
+mod framing;
+mod reader;
+
+use object_store::path::Path;
+
+pub(crate) use reader::{Claim, Reader};
+
+use crate::store::name::{ObjectId, topic_folder};
+use crate::{Error, PayloadStore, Result};
+
+/// The format of bakdata's kafka-large-message-serde, which Kafka Streams and Connect users run.
+///
+/// Give it to [`ProducerBuilder::bakdata`](crate::ProducerBuilder::bakdata) or
+/// [`ConsumerBuilder::bakdata`](crate::ConsumerBuilder::bakdata), set as the Java side is. The default matches its
+/// default: a flag byte before each value. The format has no checksum, and cleanup never touches its objects.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Bakdata {
+    use_headers: bool,
+    accept_no_headers: bool,
+    keys: bool,
+}
+
+impl Bakdata {
+    /// `large.message.use.headers`: a producer writes a header instead of the flag byte. Consumers read both.
+    pub fn use_headers(mut self, on: bool) -> Self {
+        self.use_headers = on;
+        self
+    }
+
+    /// `large.message.accept.no.headers`: a consumer takes a record without the header as plain, with no flag byte.
+    pub fn accept_no_headers(mut self, on: bool) -> Self {
+        self.accept_no_headers = on;
+        self
+    }
+
+    /// Keys go through the serde too. A consumer then fetches offloaded keys; a producer keeps them inline.
+    pub fn keys(mut self, on: bool) -> Self {
+        self.keys = on;
+        self
+    }
+}
+
+/// Refuses a store whose objects the Java side could not read.
+pub(crate) fn check_writable(store: &PayloadStore) -> Result<()> {
+    if !["s3", "az", "gs"].contains(&store.home().base.url().scheme()) {
+        return Err(Error::invalid(format!(
+            "the bakdata format can name objects on S3, Azure and GCS, not in {}",
+            store.base_url()
+        )));
+    }
+    if store.settings().encodes() {
+        return Err(Error::invalid("the bakdata format cannot describe this store's compression or encryption"));
+    }
+    Ok(())
+}
+
+/// It has no date folder, which is what keeps cleanup away from it.
+pub(crate) fn object_path(topic: &str, id: ObjectId) -> Result<Path> {
+    Ok(topic_folder(topic)?.join("values").join(id.to_string()))
+}
+
+/// Runs the parsers on any bytes.
+#[cfg(fuzzing)]
+pub fn fuzz(value: &[u8]) {
+    use std::io::Read;
+    let Some((&id, body)) = value.split_first() else { return };
+    _ = framing::parse_side(Some(value), None, true);
+    _ = framing::parse_side(Some(body), Some(&[id]), true);
+    if let Ok(Some(codec)) = codec::Codec::from_id(&[id]) {
+        let reader = codec.reader(Box::new(std::io::Cursor::new(body.to_vec())));
+        _ = reader.and_then(|reader| std::io::copy(&mut reader.take(1 << 20), &mut std::io::sink()));
+    }
+}

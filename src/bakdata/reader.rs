@@ -1,0 +1,137 @@
+//! Fetching what a bakdata record has in the store.
+
+use std::sync::Arc;
+use std::task::{Context, Waker};
+
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::sync::Mutex;
+
+use super::Bakdata;
+use super::codec::Codec;
+use super::framing::{Side, without_flags};
+use crate::budget::Budget;
+use crate::consumer::{Fetched, Record};
+use crate::store::{Chunks, Object, collect, transform};
+use crate::{PayloadStore, Result};
+
+/// These records do not state their sizes, so the read-ahead buffer can bound only the number of their downloads.
+/// Their bytes have a budget here, taken once the store has told the size.
+pub(crate) struct Reader {
+    format: Bakdata,
+    store: PayloadStore,
+    budget: Budget,
+    /// Room goes to downloads in the order that they started. Else later ones could keep it from the first for ever.
+    turn: Arc<Mutex<()>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Claim {
+    key: Side<Stored>,
+    value: Side<Stored>,
+}
+
+#[derive(Clone)]
+struct Stored {
+    object: Object,
+    codec: Option<Codec>,
+}
+
+impl Reader {
+    pub(crate) fn new(format: Bakdata, store: PayloadStore, memory_budget: usize) -> Self {
+        Self { format, store, budget: Budget::new(memory_budget), turn: Arc::default() }
+    }
+
+    pub(crate) fn claim(&self, record: &Record) -> Result<Claim> {
+        let (key, value, codec) =
+            self.format.parse(record.key.as_deref(), record.value.as_deref(), record.headers.as_ref())?;
+        let locate = |side: Side| match side {
+            Side::Plain => Ok(Side::Plain),
+            Side::AfterFlagByte => Ok(Side::AfterFlagByte),
+            Side::Stored(uri) => self.store.locate(&uri).map(|object| Side::Stored(Stored { object, codec })),
+        };
+        Ok(Claim { key: locate(key)?, value: locate(value)? })
+    }
+
+    /// The download takes its turn in this call, and not when it is first polled.
+    pub(crate) fn fetch(&self, claim: &Claim, lazy: bool) -> BoxFuture<'static, Result<Fetched>> {
+        let mut turn = Box::pin(future::maybe_done(tokio::task::unconstrained(self.turn.clone().lock_owned())));
+        _ = turn.poll_unpin(&mut Context::from_waker(Waker::noop()));
+
+        let ([key, value], budget) = (claim.downloads(lazy).map(Option::<&Stored>::cloned), self.budget.clone());
+        async move {
+            let (key, value) = (measure(key).await?, measure(value).await?);
+            turn.as_mut().await;
+            // A payload, and the ranges that it is put together from.
+            let room = budget.take(key.iter().chain(&value).map(|(_, size)| size.saturating_mul(2)).sum()).await;
+            drop(turn);
+            Ok(Fetched { key: read(key).await?, value: read(value).await?, _room: room })
+        }
+        .boxed()
+    }
+}
+
+impl Claim {
+    pub(crate) fn needs_download(&self, lazy: bool) -> bool {
+        self.downloads(lazy).iter().any(Option::is_some)
+    }
+
+    /// Streams a stored value.
+    pub(crate) fn chunks(&self, budget: Budget) -> Option<Chunks> {
+        let stored = self.value.stored()?.clone();
+        let open = async move { stored.object.size().await.map(|size| stored.chunks(size, budget)) };
+        Some(stream::once(open).try_flatten().boxed())
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        self.value.stored().is_some()
+    }
+
+    /// Removes the flags, which leaves the record as its sender made it.
+    pub(crate) fn unframe(&self, record: &mut Record) {
+        for (side, bytes) in [(&self.key, &mut record.key), (&self.value, &mut record.value)] {
+            if let (Side::AfterFlagByte, Some(bytes)) = (side, bytes) {
+                bytes.remove(0);
+            }
+        }
+        record.headers = without_flags(record.headers.take());
+    }
+
+    /// The key and the value, as far as they are fetched before the record is handed over.
+    fn downloads(&self, lazy: bool) -> [Option<&Stored>; 2] {
+        [self.key.stored(), self.value.stored().filter(|_| !lazy)]
+    }
+}
+
+impl Side<Stored> {
+    fn stored(&self) -> Option<&Stored> {
+        if let Self::Stored(stored) = self { Some(stored) } else { None }
+    }
+}
+
+impl Stored {
+    fn chunks(&self, size: u64, budget: Budget) -> Chunks {
+        let chunks = self.object.clone().chunks(size, budget);
+        match self.codec {
+            Some(codec) => transform(chunks, self.object.uri.clone(), u64::MAX, move |stored| codec.reader(stored)),
+            None => chunks,
+        }
+    }
+}
+
+async fn measure(stored: Option<Stored>) -> Result<Option<(Stored, usize)>> {
+    let Some(stored) = stored else { return Ok(None) };
+    let size = stored.object.fit_in_memory(stored.object.size().await?)?;
+    Ok(Some((stored, size)))
+}
+
+async fn read(measured: Option<(Stored, usize)>) -> Result<Option<Vec<u8>>> {
+    let Some((stored, size)) = measured else { return Ok(None) };
+    // What a compressed object inflates to shows only as it is read.
+    let (chunks, mut len) = (stored.chunks(size as u64, Budget::unlimited()), 0);
+    let within_limit = chunks.and_then(move |chunk| {
+        len += chunk.len() as u64;
+        future::ready(stored.object.fit_in_memory(len).map(|_| chunk))
+    });
+    collect(within_limit.boxed(), size).await.map(Some)
+}
