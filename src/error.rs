@@ -68,6 +68,17 @@ impl Error {
         causes(self).find_map(|cause| cause.downcast_ref())
     }
 
+    /// Whether the same call may well succeed if it is made again.
+    pub fn is_retriable(&self) -> bool {
+        match self.kafka_error() {
+            _ if self.requires_abort() => false,
+            Some(KafkaError::Transaction(error)) => error.is_retriable(),
+            // rdkafka flushes before it commits.
+            Some(KafkaError::Flush(_)) => true,
+            _ => self.kind() == ErrorKind::Unavailable,
+        }
+    }
+
     /// Whether the open transaction can only be aborted now.
     pub fn requires_abort(&self) -> bool {
         self.kind() == ErrorKind::Aborted

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::future::poll_fn;
-use std::slice;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -103,7 +102,7 @@ impl Ticket {
 
     /// Waits until no earlier record of the topic holds memory. This one may then go over budget.
     pub(super) async fn head_of_topic(&self) {
-        self.first_in(self.memory_lane.as_ref().map_or(&[], slice::from_ref)).await;
+        self.first_in(self.memory_lane.as_slice()).await;
     }
 
     /// Does a record's work, unless its transaction ends first. A failure dooms that transaction.

@@ -72,7 +72,8 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     /// # Errors
     ///
     /// [`Aborted`](ErrorKind::Aborted) if one of its records was not sent, and else a timeout or the Kafka
-    /// client's error. Abort if the error [says so](Error::requires_abort). After a timeout, call this again.
+    /// client's error. Call this again if that [is retriable](Error::is_retriable), and abort if it
+    /// [says so](Error::requires_abort).
     ///
     /// # Cancel safety
     ///
