@@ -127,7 +127,7 @@ async fn the_base_rule_and_the_size_limit_apply() {
 async fn records_cross_in_both_directions_with_the_real_peer() {
     use tokio::io::AsyncReadExt;
 
-    use crate::support::peer::Peer;
+    use crate::peer::Peer;
     use crate::support::stores::Place;
 
     deadline(async {

@@ -15,6 +15,9 @@ mod http;
 mod lazy;
 #[cfg(feature = "metrics")]
 mod observability;
+#[cfg(all(feature = "bakdata", feature = "s3"))]
+#[path = "../common/peer.rs"]
+mod peer;
 mod producer;
 mod store;
 mod streams;

@@ -5,8 +5,6 @@ pub mod faulty;
 pub mod kafka;
 #[cfg(feature = "s3")]
 pub mod mock_s3;
-#[cfg(all(feature = "bakdata", feature = "s3"))]
-pub mod peer;
 pub mod stores;
 
 use std::time::Duration;

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::unique;
 
+#[cfg(feature = "s3")]
 pub const S3_OPTIONS: [(&str, &str); 4] = [
     ("endpoint", "http://127.0.0.1:8333"),
     ("access_key_id", "claim-check"),
@@ -35,7 +36,7 @@ impl Place {
         Self {
             url,
             options: Vec::new(),
-            client: Arc::new(object_store::local::LocalFileSystem::new()),
+            client: Arc::new(object_store::local::LocalFileSystem::new().with_fsync(true)),
             prefix,
             _folder: Some(folder),
         }
@@ -43,7 +44,14 @@ impl Place {
 
     #[cfg(feature = "s3")]
     pub fn s3() -> Self {
-        Self::cloud("s3://claim-check", [&S3_OPTIONS[..], &[("allow_http", "true")]].concat())
+        Self::s3_at(S3_OPTIONS[0].1)
+    }
+
+    /// The same bucket, through a relay.
+    #[cfg(feature = "s3")]
+    pub fn s3_at(endpoint: &'static str) -> Self {
+        let options = [("endpoint", endpoint), ("allow_http", "true"), ("unsigned_payload", "true")];
+        Self::cloud("s3://claim-check", [&options, &S3_OPTIONS[1..]].concat())
     }
 
     #[cfg(feature = "azure")]

@@ -1,0 +1,114 @@
+//! Peak resident memory, each side in a process of its own. It reads `/proc`, so it needs Linux.
+//!
+//! With no arguments it uses the embedded broker and the filesystem. `--services` uses Kafka and every store.
+
+#[allow(dead_code)]
+#[path = "../tests/suite/support/mod.rs"]
+mod support;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use kafka_claim_check::{Payload, PayloadStore};
+use rdkafka::Message;
+use rdkafka::util::Timeout;
+
+use support::kafka::Topic;
+use support::stores::{Place, S3_OPTIONS};
+use support::{MIB, output_of, payload};
+
+#[tokio::main]
+async fn main() {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    if let [role, brokers, topic, url, file] = &words[..] {
+        let topic = Topic { name: topic.clone(), brokers: brokers.clone(), partitions: 1, mock: None };
+        return play(role, &topic, url, file).await;
+    }
+    let services = words.iter().any(|word| word == "--services");
+    let topic = async || if services { Topic::real(1, &[]).await } else { Topic::embedded(1) };
+    let mut places = vec![("filesystem", Place::filesystem(), 4_096)];
+    if services {
+        places.push(("S3", Place::s3(), 4_096));
+        #[cfg(feature = "hdfs")]
+        places.push(("HDFS", Place::hdfs(), 1_024));
+    }
+
+    println!("| Store | File | Producer's peak | Consumer's peak |\n| --- | --- | --- | --- |");
+    for (name, place, large) in &places {
+        for mib in [400, *large] {
+            let (produce, consume) = round_trip(&topic().await, place, mib).await;
+            println!("| {name} | {mib} MiB | {produce} MiB | {consume} MiB |");
+        }
+    }
+
+    // The same object stands behind every record, which spares 20 GiB of disk and changes nothing for the reader.
+    let (topic, place) = (topic().await, &places[places.len().min(2) - 1].1);
+    let reference = place.store().offload(&topic.name, payload(0, 2 * MIB)).await.unwrap().to_json();
+    let producer = topic.producer(&place.store(), &[]).build().unwrap();
+    for _ in 0..10_000 {
+        let marker = rdkafka::message::OwnedHeaders::new().insert(kafka_claim_check::Reference::HEADER);
+        producer.enqueue(topic.record().headers(marker).payload(reference.as_bytes())).await.map(drop).unwrap();
+    }
+    producer.flush(Timeout::Never).await.unwrap();
+    let [slow, idle] =
+        [peak("slow", &topic, place, Path::new("-")).await, peak("ignore", &topic, place, Path::new("-")).await];
+    println!(
+        "\nA slow reader behind 10,000 payloads of 2 MiB: {slow} MiB, with a budget of 128. One that downloads none: {idle} MiB."
+    );
+}
+
+/// Checks that the file comes back whole, and gives the two peaks.
+async fn round_trip(topic: &Topic, place: &Place, mib: u64) -> (u64, u64) {
+    let (folder, mut sent) = (tempfile::tempdir().unwrap(), blake3::Hasher::new());
+    let path = folder.path().join("video");
+    let mut file = File::create(&path).unwrap();
+    for piece in (0..mib).map(|seed| payload(seed, MIB)) {
+        sent.update(&piece);
+        file.write_all(&piece).unwrap();
+    }
+    let produce = peak("produce", topic, place, &path).await;
+    drop((file, std::fs::remove_file(&path)));
+    let consume = peak("consume", topic, place, &path).await;
+    assert_eq!(blake3::Hasher::new().update_reader(File::open(&path).unwrap()).unwrap().finalize(), sent.finalize());
+
+    let objects = place.client.list(Some(&place.prefix)).map_ok(|object| object.location).boxed();
+    place.client.delete_stream(objects).try_collect::<Vec<_>>().await.unwrap();
+    (produce, consume)
+}
+
+async fn peak(role: &str, topic: &Topic, place: &Place, file: &Path) -> u64 {
+    let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
+    let status =
+        String::from_utf8(output_of(child.args([role, &topic.brokers, &topic.name, &place.url]).arg(file)).await)
+            .unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    kib.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+}
+
+async fn play(role: &str, topic: &Topic, url: &str, file: &str) {
+    let options = S3_OPTIONS.iter().filter(|_| url.starts_with("s3:"));
+    let store = options
+        .fold(PayloadStore::builder(url), |builder, (name, value)| builder.option(*name, *value))
+        .build()
+        .unwrap();
+    let lazy = || topic.assign(topic.consumer(&store, &[("group.id", role)]).build_lazy().unwrap());
+    match role {
+        "produce" => {
+            let producer = topic.producer(&store, &[]).build().unwrap();
+            producer.send_payload(topic.envelope(), Payload::file(file), Timeout::Never).await.unwrap();
+        }
+        "consume" => lazy().recv().await.unwrap().reader().unwrap().save(file).await.unwrap(),
+        "ignore" => lazy().stream().take(10_000).for_each(async |message| message.unwrap().ack()).await,
+        _ => {
+            let consumer = topic.assigned(&store, &[]);
+            for _ in 0..1_000 {
+                assert_eq!(consumer.recv().await.unwrap().payload().unwrap().len(), 2 * MIB);
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+    }
+    print!("{}", std::fs::read_to_string("/proc/self/status").unwrap());
+}

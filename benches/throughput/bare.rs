@@ -1,0 +1,128 @@
+//! object_store and rdkafka on their own. Each function that measures gives MiB/s.
+
+use std::collections::VecDeque;
+use std::io::Read;
+use std::path::Path;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use object_store::{ObjectMeta, ObjectStoreExt};
+use rdkafka::consumer::{Consumer, StreamConsumer};
+use rdkafka::producer::{FutureProducer, Producer};
+use rdkafka::{Message, Offset};
+use tokio::task::{JoinSet, spawn_blocking};
+
+use crate::support::kafka::{Settings, Topic, WAIT};
+use crate::support::stores::Place;
+use crate::support::unique;
+use crate::table::rate;
+
+const PART: u64 = 8 << 20;
+
+/// For both sides. By default librdkafka rests for a second whenever its queue has been full.
+pub const CONSUMER: Settings = &[("fetch.queue.backoff.ms", "5")];
+
+/// Runs the jobs as tasks, in no order, and adds up the bytes that they moved.
+async fn run<F: Future<Output = usize> + Send + 'static>(jobs: impl Iterator<Item = F>, at_once: usize) -> usize {
+    stream::iter(jobs)
+        .map(tokio::spawn)
+        .buffer_unordered(at_once)
+        .fold(0, async |total, bytes| total + bytes.unwrap())
+        .await
+}
+
+async fn checksum(bytes: Bytes, wanted: bool) -> usize {
+    let len = bytes.len();
+    if wanted {
+        std::hint::black_box(spawn_blocking(move || blake3::hash(&bytes)).await.unwrap());
+    }
+    len
+}
+
+pub async fn write(place: &Place, bytes: &Bytes, count: usize, at_once: usize, hash: bool) -> f64 {
+    let put = |_| {
+        let (client, path, bytes) = (place.client.clone(), place.prefix.clone().join(unique("bare")), bytes.clone());
+        async move {
+            let len = checksum(bytes.clone(), hash).await;
+            client.put(&path, bytes.into()).await.map(|_| len).unwrap()
+        }
+    };
+    rate(run((0..count).map(put), at_once)).await
+}
+
+pub async fn read(place: &Place, objects: &[ObjectMeta], at_once: usize, hash: bool) -> f64 {
+    let get = |object: &ObjectMeta| {
+        let (client, path) = (place.client.clone(), object.location.clone());
+        async move { checksum(client.get(&path).await.unwrap().bytes().await.unwrap(), hash).await }
+    };
+    rate(run(objects.iter().map(get), at_once)).await
+}
+
+pub async fn write_in_parts(place: &Place, file: &Path, at_once: usize) -> f64 {
+    rate(async {
+        let mut upload = place.client.put_multipart(&place.prefix.clone().join("file")).await.unwrap();
+        let (file, mut parts) = (std::fs::File::open(file).unwrap(), JoinSet::new());
+        let len = file.metadata().unwrap().len();
+        for _ in 0..len.div_ceil(PART) {
+            let (file, mut part) = (file.try_clone().unwrap(), Vec::with_capacity(PART as usize));
+            let part =
+                spawn_blocking(move || file.take(PART).read_to_end(&mut part).map(|_| part)).await.unwrap().unwrap();
+            if parts.len() == at_once {
+                Result::unwrap(parts.join_next().await.unwrap().unwrap());
+            }
+            parts.spawn(upload.put_part(part.into()));
+        }
+        parts.join_all().await.into_iter().for_each(Result::unwrap);
+        upload.complete().await.map(|_| len as usize).unwrap()
+    })
+    .await
+}
+
+pub async fn read_in_ranges(place: &Place, object: &ObjectMeta, at_once: usize) -> f64 {
+    let get = |start: u64| {
+        let (client, path) = (place.client.clone(), object.location.clone());
+        async move { client.get_range(&path, start..start + PART).await.unwrap().len() }
+    };
+    rate(run((0..object.size).step_by(PART as usize).map(get), at_once)).await
+}
+
+/// Connected, and with the producer id that idempotence needs.
+pub async fn producer(topic: &Topic) -> FutureProducer {
+    let producer: FutureProducer = topic.config(&[("enable.idempotence", "true")]).create().unwrap();
+    producer.client().fetch_watermarks(&topic.name, 0, WAIT).unwrap();
+    tokio::time::sleep(std::time::Duration::from_millis(600)).await;
+    producer
+}
+
+/// Sends `count` records, with fewer unacknowledged than would fill librdkafka's queue.
+pub async fn in_window<D: Future>(count: usize, send: impl AsyncFn() -> D, is_ok: fn(D::Output) -> bool) -> usize {
+    let mut deliveries: VecDeque<D> = VecDeque::new();
+    for sent in 1..=count {
+        deliveries.push_back(send().await);
+        while deliveries.len() > if sent < count { 50_000 } else { 0 } {
+            assert!(is_ok(deliveries.pop_front().unwrap().await));
+        }
+    }
+    count
+}
+
+pub async fn produce(topic: &Topic, bytes: &[u8], count: usize) -> f64 {
+    let producer = producer(topic).await;
+    let send = async || producer.send_result(topic.record().payload(bytes)).map_err(|(error, _)| error).unwrap();
+    rate(async { in_window(count, send, |report| report.is_ok_and(|delivery| delivery.is_ok())).await * bytes.len() })
+        .await
+}
+
+pub async fn consume(topic: &Topic, count: usize) -> f64 {
+    let consumer: StreamConsumer = topic.group_config(CONSUMER).create().unwrap();
+    consumer.fetch_watermarks(&topic.name, 0, WAIT).unwrap();
+    rate(async {
+        consumer.assign(&topic.all_partitions(Offset::Offset(0))).unwrap();
+        let mut bytes = 0;
+        for _ in 0..count {
+            bytes += consumer.recv().await.unwrap().payload().unwrap().len();
+        }
+        bytes
+    })
+    .await
+}

@@ -1,0 +1,219 @@
+//! Throughput beside each baseline, as ratios within one run. `docs/performance.md` has the method.
+//!
+//! With no arguments it runs the rows that need no server. `--services` runs them all, `--chart=FILE` draws them,
+//! and any other word keeps only the rows whose name has it.
+
+mod bare;
+mod ours;
+#[path = "../../tests/common/peer.rs"]
+mod peer;
+#[allow(dead_code)]
+#[path = "../../tests/common/relay.rs"]
+mod relay;
+#[allow(dead_code)]
+#[path = "../../tests/suite/support/mod.rs"]
+mod support;
+mod table;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use rdkafka::admin::AdminOptions;
+
+use peer::Peer;
+use support::kafka::Topic;
+use support::stores::Place;
+use support::{MIB, payload};
+use table::{Table, best, compare};
+
+const PAYLOAD: usize = 2 * MIB;
+const WRITES: usize = 192;
+const READS: usize = 512;
+const LEVELS: [usize; 6] = [4, 8, 16, 32, 64, 128];
+
+struct Lab {
+    services: bool,
+    table: Table,
+    bytes: Bytes,
+}
+
+#[tokio::main]
+async fn main() {
+    let (flags, filters): (Vec<String>, Vec<String>) =
+        std::env::args().skip(1).partition(|word| word.starts_with("--"));
+    let services = flags.iter().any(|flag| flag == "--services");
+    let mut lab = Lab { services, table: Table::new(filters), bytes: payload(0, PAYLOAD) };
+    if services {
+        let relay = relay::start("127.0.0.1:8333".parse().unwrap(), || relay::Fate::Delayed(Duration::from_millis(30)));
+        let relay: &str = relay.leak();
+        lab.beside_peer("2 MiB, remote S3", || Place::s3_at(relay), 1, [4.5, 12.0]).await;
+        lab.beside_peer("2 MiB, remote S3", || Place::s3_at(relay), 16, [1.5, 0.0]).await;
+        lab.beside_peer("2 MiB, loopback S3", Place::s3, 1, [2.5, 2.5]).await;
+        lab.beside_bare_store("2 MiB, remote S3", || Place::s3_at(relay), false).await;
+        #[cfg(feature = "hdfs")]
+        lab.beside_bare_store("2 MiB, HDFS", Place::hdfs, false).await;
+        lab.one_large_file(|| Place::s3_at(relay)).await;
+    }
+    lab.beside_bare_store("2 MiB, filesystem", Place::filesystem, true).await;
+    lab.small_records().await;
+    if let Some(file) = flags.iter().find_map(|flag| flag.strip_prefix("--chart=")) {
+        std::fs::write(file, lab.table.chart()).unwrap();
+    }
+    #[cfg(all(feature = "zstd", feature = "encryption"))]
+    lab.encodings().await;
+}
+
+impl Lab {
+    async fn topic(&self) -> Topic {
+        if self.services { Topic::real(1, &[]).await } else { Topic::embedded(1) }
+    }
+
+    async fn beside_peer(&mut self, work: &str, place: impl Fn() -> Place, threads: usize, targets: [f64; 2]) {
+        let Some(row) = self.table.row(work, &format!("the peer from {threads} thread(s)"), targets) else { return };
+        let (place, mut peer, file) = (place(), Peer::start().await, tempfile::NamedTempFile::new().unwrap());
+        std::fs::write(&file, &self.bytes).unwrap();
+        // Without the SDK's own checksums, which is the peer's fastest setting.
+        let options = format!(
+            "base.path={}/ s3.endpoint={} s3.request.checksum.calculation=WHEN_REQUIRED",
+            place.url, place.options[0].1
+        );
+        let count = if threads == 1 { 64 } else { WRITES };
+        let mut peer = async |verb: &str, topic: &Topic| {
+            let command =
+                format!("{verb} {} {} {count} threads={threads} {options}", topic.name, file.path().display());
+            (count * PAYLOAD / MIB) as f64 / peer.run(&command).await
+        };
+
+        let (store, sink) = (place.store(), self.topic().await);
+        let produce = compare(
+            async || ours::produce(&sink, &store, &self.bytes, WRITES).await,
+            async || peer("produce", &sink).await,
+        )
+        .await;
+        let mut consume = None;
+        if threads == 1 {
+            let (our_topic, their_topic) = (self.topic().await, self.topic().await);
+            ours::produce(&our_topic, &store, &self.bytes, READS).await;
+            peer("produce", &their_topic).await;
+            consume = Some(
+                compare(
+                    async || ours::consume(&our_topic, &store, READS).await,
+                    async || peer("consume", &their_topic).await,
+                )
+                .await,
+            );
+        }
+        self.table.add(row, produce, consume);
+        empty(&place).await;
+    }
+
+    async fn beside_bare_store(&mut self, work: &str, place: impl Fn() -> Place, hash: bool) {
+        let baseline = if hash { "bare object_store with fsync, plus BLAKE3" } else { "bare object_store" };
+        let Some(row) = self.table.row(work, baseline, [0.9, 0.9]) else { return };
+        let (place, sink, source) = (place(), self.topic().await, self.topic().await);
+        let store = place.store();
+
+        let write = async |at_once: usize| {
+            (bare::write(&place, &self.bytes, WRITES, at_once, hash).await, empty(&place).await).0
+        };
+        let at_once = best(&LEVELS, &write).await;
+        let ours = async || (ours::produce(&sink, &store, &self.bytes, WRITES).await, empty(&place).await).0;
+        let produce = compare(ours, async || write(at_once).await).await.at(at_once);
+
+        ours::produce(&source, &store, &self.bytes, READS).await;
+        let objects = place.objects().await;
+        let read = async |at_once: usize| bare::read(&place, &objects, at_once, hash).await;
+        let at_once = best(&LEVELS, &read).await;
+        let consume = compare(async || ours::consume(&source, &store, READS).await, async || read(at_once).await)
+            .await
+            .at(at_once);
+        self.table.add(row, produce, Some(consume));
+        empty(&place).await;
+    }
+
+    async fn one_large_file(&mut self, place: impl Fn() -> Place) {
+        let Some(row) = self.table.row("One 1 GiB file, remote S3", "bare object_store", [0.9, 0.9]) else { return };
+        let (place, sink, source, file) =
+            (place(), self.topic().await, self.topic().await, tempfile::NamedTempFile::new().unwrap());
+        let (store, file, levels) = (place.store(), file.path(), &LEVELS[..4]);
+        std::fs::write(file, payload(1, 1 << 30)).unwrap();
+
+        let write = async |at_once: usize| (bare::write_in_parts(&place, file, at_once).await, empty(&place).await).0;
+        let at_once = best(levels, &write).await;
+        let ours = async || (ours::produce_file(&sink, &store, file).await, empty(&place).await).0;
+        let produce = compare(ours, async || write(at_once).await).await.at(at_once);
+
+        ours::produce_file(&source, &store, file).await;
+        let object = place.objects().await.remove(0);
+        let read = async |at_once: usize| bare::read_in_ranges(&place, &object, at_once).await;
+        let at_once = best(levels, &read).await;
+        let consume =
+            compare(async || ours::stream(&source, &store).await, async || read(at_once).await).await.at(at_once);
+        self.table.add(row, produce, Some(consume));
+        empty(&place).await;
+    }
+
+    async fn small_records(&mut self) {
+        const COUNT: usize = 500_000;
+        let Some(row) = self.table.row("1 KiB records", "bare rdkafka", [0.9, 0.9]) else { return };
+        let (store, bytes, topic) =
+            (kafka_claim_check::PayloadStore::in_memory(), &self.bytes[..1 << 10], self.topic().await);
+        let produce = compare(
+            async || ours::produce_small(&topic, &store, bytes, COUNT).await,
+            async || bare::produce(&topic, bytes, COUNT).await,
+        )
+        .await;
+        // The embedded broker keeps too little of a partition to time reading it.
+        let mut consume = None;
+        if self.services {
+            consume = Some(
+                compare(
+                    async || ours::consume(&topic, &store, 4 * COUNT).await,
+                    async || bare::consume(&topic, 4 * COUNT).await,
+                )
+                .await,
+            );
+            topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap();
+        }
+        self.table.add(row, produce, consume);
+    }
+
+    #[cfg(all(feature = "zstd", feature = "encryption"))]
+    async fn encodings(&mut self) {
+        let line = |word: &[u8]| {
+            format!(
+                "{{\"sensor\":{},\"reading\":{},\"status\":\"ok\"}}\n",
+                word[0],
+                u16::from_le_bytes([word[1], word[2]])
+            )
+        };
+        let json = Bytes::from(self.bytes.chunks_exact(3).map(line).collect::<String>()).slice(..PAYLOAD);
+        for (name, bytes, sha256, compress, encrypt) in [
+            ("SHA-256", &self.bytes, true, false, false),
+            ("zstd, on video", &self.bytes, false, true, false),
+            ("zstd, on JSON", &json, false, true, false),
+            ("age", &self.bytes, false, false, true),
+            ("zstd and age, on JSON", &json, false, true, true),
+        ] {
+            let Some(row) = self.table.row(&format!("Encoding: {name}"), "this crate, plain", [0.0, 0.0]) else {
+                continue;
+            };
+            let (place, topics) = (Place::filesystem(), [Topic::embedded(1), Topic::embedded(1)]);
+            let checksum = if sha256 { kafka_claim_check::ChecksumAlgorithm::Sha256 } else { Default::default() };
+            let stores = [
+                place.builder().checksum(checksum).compress(compress).encrypt(encrypt).build().unwrap(),
+                place.store(),
+            ];
+            let produce = async |side: usize| ours::produce(&topics[side], &stores[side], bytes, 96).await;
+            let consume = async |side: usize| ours::consume(&topics[side], &stores[side], READS).await;
+            let produce = compare(async || produce(0).await, async || produce(1).await).await;
+            self.table.add(row, produce, Some(compare(async || consume(0).await, async || consume(1).await).await));
+        }
+    }
+}
+
+async fn empty(place: &Place) {
+    let paths = place.client.list(Some(&place.prefix)).map_ok(|object| object.location);
+    place.client.delete_stream(paths.boxed()).try_collect::<Vec<_>>().await.unwrap();
+}
