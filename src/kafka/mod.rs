@@ -1,6 +1,10 @@
 //! What rdkafka's safe API lacks. The only place with `unsafe`.
 #![allow(unsafe_code)]
 
+pub(crate) mod admin;
+pub(crate) mod cluster;
 pub(crate) mod config;
+pub(crate) mod context;
 pub(crate) mod framing;
 pub(crate) mod headers;
+pub(crate) mod properties;

@@ -13,6 +13,7 @@ mod groups;
 #[cfg(feature = "s3")]
 mod http;
 mod lazy;
+mod limits;
 #[cfg(feature = "metrics")]
 mod observability;
 #[cfg(all(feature = "bakdata", feature = "s3"))]

@@ -1,0 +1,211 @@
+//! An operator's connection to a Kafka cluster.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::client::{Client, DefaultClientContext};
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::{Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext};
+use tokio::time::{Instant, sleep};
+
+use super::context::SharedContext;
+use super::{config, properties};
+use crate::{Error, ErrorKind, Result, task};
+
+/// How long the cluster gets to answer one request.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Properties that would make our clients act as the user's own, or keep them from starting or reading.
+const NOT_INHERITED: [&str; 7] = [
+    "group.id",
+    "group.instance.id",
+    "transactional.id",
+    "enable.idempotence",
+    "enable.gapless.guarantee",
+    "fetch.max.bytes",
+    "receive.message.max.bytes",
+];
+
+/// A connection for looking after topics. Clones share it.
+///
+/// It never creates a topic by asking about it, and never joins a group or a transaction that the
+/// configuration names. So the `ClientConfig` of your producer or consumer will do as it is.
+///
+/// ```no_run
+/// # async fn example(config: kafka_claim_check::rdkafka::ClientConfig) -> kafka_claim_check::Result<()> {
+/// let cluster = kafka_claim_check::Cluster::connect(&config).await?;
+/// println!("{} partitions", cluster.partitions("videos").await?.len());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Cluster {
+    /// It produces nothing. Unlike rdkafka's `AdminClient`, it has a thread that serves token refreshes.
+    handle: Arc<ThreadedProducer<SharedContext>>,
+    config: ClientConfig,
+    brokers: String,
+    id: String,
+}
+
+/// A partition, and the ids of the brokers that hold it.
+pub(crate) struct Partition {
+    pub(crate) id: i32,
+    pub(crate) replicas: Vec<i32>,
+}
+
+impl Cluster {
+    /// Connects and signs in.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) for a property that librdkafka refuses.
+    /// - [`Denied`](ErrorKind::Denied) if signing in fails.
+    /// - [`Unavailable`](ErrorKind::Unavailable), with the cause, if no broker answers within 10 seconds.
+    pub async fn connect(config: &ClientConfig) -> Result<Self> {
+        Self::connect_with_context(config, DefaultClientContext).await
+    }
+
+    /// Like [`connect`](Self::connect), with a context that supplies OAUTHBEARER tokens or takes the logs.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`connect`](Self::connect).
+    pub async fn connect_with_context(config: &ClientConfig, context: impl ClientContext + 'static) -> Result<Self> {
+        properties::parse(config)?;
+        let config = inherit(config);
+        let handle: ThreadedProducer<_> =
+            config.create_with_context(SharedContext::new(context)).map_err(properties::refused)?;
+        let brokers = config::read(handle.client(), c"bootstrap.servers")
+            .filter(|brokers| !brokers.trim().is_empty())
+            .ok_or_else(|| Error::invalid("no Kafka brokers are given: set bootstrap.servers"))?;
+
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            // The id comes with the first answer.
+            if let Some(id) = handle.client().fetch_cluster_id(Duration::ZERO) {
+                return Ok(Self { handle: Arc::new(handle), config, brokers, id });
+            }
+            let failure = handle.context().last_failure();
+            if matches!(failure, Some((Code::Authentication, _))) || Instant::now() >= deadline {
+                return Err(no_answer(&brokers, failure));
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// The ids of a topic's partitions, in order.
+    ///
+    /// # Errors
+    ///
+    /// - [`Missing`](ErrorKind::Missing) or [`Denied`](ErrorKind::Denied) if there is no such topic for this user.
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) for a name that no topic can have.
+    /// - [`Unavailable`](ErrorKind::Unavailable) if no broker answers within 10 seconds.
+    pub async fn partitions(&self, topic: &str) -> Result<Vec<i32>> {
+        let mut ids: Vec<_> = self.layout(topic).await?.iter().map(|partition| partition.id).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    pub(crate) async fn layout(&self, topic: &str) -> Result<Vec<Partition>> {
+        check_topic_name(topic)?;
+        let name = topic.to_owned();
+        self.request(format!("cannot find topic {topic}"), move |client| {
+            let metadata = client
+                .fetch_metadata(Some(&name), TIMEOUT)
+                .map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Fail))?;
+            let topic = metadata.topics().first().ok_or(Code::UnknownTopicOrPartition)?;
+            if let Some(code) = topic.error() {
+                return Err(Code::from(code).into());
+            }
+            Ok(topic.partitions().iter().map(|p| Partition { id: p.id(), replicas: p.replicas().to_vec() }).collect())
+        })
+        .await
+    }
+
+    /// A consumer that signs in the same way, with `settings` on top. Whoever polls it serves its token refreshes.
+    #[expect(dead_code, reason = "for scanning a topic")]
+    pub(crate) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<SharedContext>> {
+        let mut config = self.config.clone();
+        config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        config.create_with_context(SharedContext::clone(self.handle.context())).map_err(properties::refused)
+    }
+
+    /// The bootstrap servers, as given.
+    pub(crate) fn brokers(&self) -> &str {
+        &self.brokers
+    }
+
+    /// Makes a blocking request off the async threads. A failure is put in words, after `failed`.
+    pub(crate) async fn request<T, F>(&self, failed: String, request: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Client<SharedContext>) -> Result<T, Refusal> + Send + 'static,
+    {
+        let handle = Arc::clone(&self.handle);
+        let answer = task::blocking(move || request(handle.client())).await?;
+        answer.map_err(|refusal| self.explain(refusal).context(failed))
+    }
+
+    fn explain(&self, Refusal { code, reason }: Refusal) -> Error {
+        match code {
+            Code::UnknownTopicOrPartition | Code::UnknownTopic => Error::new(ErrorKind::Missing, "it does not exist"),
+            Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+                Error::new(ErrorKind::Denied, "this user is not authorized")
+            }
+            Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure | Code::AllBrokersDown => {
+                no_answer(&self.brokers, self.handle.context().last_failure())
+            }
+            Code::LeaderNotAvailable | Code::RequestTimedOut => Error::new(ErrorKind::Unavailable, reason),
+            _ => Error::new(ErrorKind::Kafka, reason),
+        }
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("id", &self.id).field("brokers", &self.brokers).finish_non_exhaustive()
+    }
+}
+
+/// A failed request, as librdkafka or the broker put it.
+pub(crate) struct Refusal {
+    pub(crate) code: Code,
+    pub(crate) reason: String,
+}
+
+impl From<Code> for Refusal {
+    fn from(code: Code) -> Self {
+        Self { code, reason: code.to_string() }
+    }
+}
+
+/// Kafka's own rule. It also keeps a name safe in a C string, a path and a printed command.
+pub(crate) fn check_topic_name(topic: &str) -> Result<()> {
+    let legal = topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if legal && topic.len() <= 249 && !matches!(topic, "" | "." | "..") {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{topic:?} is not a topic name: use up to 249 letters, digits, '.', '_' and '-'")))
+}
+
+fn inherit(config: &ClientConfig) -> ClientConfig {
+    let mut config = config.clone();
+    for name in NOT_INHERITED {
+        config.remove(name);
+    }
+    config.set("allow.auto.create.topics", "false");
+    config
+}
+
+fn no_answer(brokers: &str, last_failure: Option<(Code, String)>) -> Error {
+    let unavailable = |reason| Error::new(ErrorKind::Unavailable, format!("cannot reach Kafka at {brokers}: {reason}"));
+    match last_failure {
+        Some((Code::Authentication, reason)) => {
+            Error::new(ErrorKind::Denied, format!("cannot sign in to Kafka at {brokers}: {reason}"))
+        }
+        Some((_, reason)) => unavailable(reason),
+        None => unavailable(format!("no answer within {TIMEOUT:?}: check the address and security.protocol")),
+    }
+}

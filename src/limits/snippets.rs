@@ -1,0 +1,52 @@
+//! The same limits, as other clients and Kafka's own tools spell them.
+
+use super::report::Snippet;
+
+/// No snippet lowers one of these defaults of the Java client.
+const JAVA_LIMIT: usize = 1 << 20;
+const JAVA_BUFFER: usize = 32 << 20;
+const JAVA_FETCH: usize = 50 << 20;
+
+/// `limit` is for the clients. `topic_limit` may be higher, since pasting it must not lower the topic's.
+pub(super) fn snippets(brokers: &str, topic: &str, limit: usize, topic_limit: usize) -> Vec<Snippet> {
+    let limit = limit.max(JAVA_LIMIT);
+    let producer = [format!("max.request.size={limit}"), format!("buffer.memory={}", limit.max(JAVA_BUFFER))];
+    let consumer = [format!("max.partition.fetch.bytes={limit}"), format!("fetch.max.bytes={}", limit.max(JAVA_FETCH))];
+    let topic_limit = format!("max.message.bytes={topic_limit}");
+
+    // Only a NUL cannot be quoted, and librdkafka takes none.
+    let server = format!("--bootstrap-server {}", shlex::try_quote(brokers).unwrap_or_default());
+    let console = |tool: &str, properties: &[String]| {
+        let flag = format!(" --{tool}-property ");
+        format!("kafka-console-{tool}.sh {server} --topic {topic}{flag}{}", properties.join(&flag))
+    };
+    [
+        ("Java producer", producer.join("\n")),
+        ("Java consumer", consumer.join("\n")),
+        ("Console producer", console("producer", &producer)),
+        ("Console consumer", console("consumer", &consumer)),
+        ("New topic", format!("kafka-topics.sh {server} --create --topic {topic} --config {topic_limit}")),
+        ("Existing topic", format!("kafka-configs.sh {server} --alter --topic {topic} --add-config {topic_limit}")),
+        ("Logstash input, from 7.8", format!("max_partition_fetch_bytes => {limit}")),
+        ("Logstash input, up to 7.7", format!("max_partition_fetch_bytes => \"{limit}\"")),
+        ("Filebeat, which drops larger events", format!("output.kafka.max_message_bytes: {limit}")),
+    ]
+    .map(|(client, text)| Snippet { client, text })
+    .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_brokers_stay_one_word_of_a_command() {
+        let brokers = "a:9092, b:9092; $(reboot)";
+        let snippets = snippets(brokers, "videos", 5_000_000, 5_000_000);
+        let commands: Vec<_> = snippets.iter().filter(|snippet| snippet.text.starts_with("kafka-")).collect();
+        assert_eq!(commands.len(), 4);
+        for command in commands {
+            assert_eq!(shlex::split(&command.text).unwrap()[2], brokers);
+        }
+    }
+}
