@@ -13,7 +13,7 @@ pub struct Report {
     pub threshold: Option<usize>,
     /// Whether the size is past 10 MiB, where a claim check serves better than higher limits.
     pub claim_check_advised: bool,
-    /// Settings for the topic's other clients, ready to paste.
+    /// Settings for the topic's clients, ready to paste.
     pub snippets: Vec<Snippet>,
 }
 

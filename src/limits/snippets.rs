@@ -2,7 +2,7 @@
 
 use super::report::Snippet;
 
-/// No snippet lowers one of these defaults of the Java client.
+/// No snippet lowers one of these defaults of the Java client. librdkafka's are no higher.
 const JAVA_LIMIT: usize = 1 << 20;
 const JAVA_BUFFER: usize = 32 << 20;
 const JAVA_FETCH: usize = 50 << 20;
@@ -21,6 +21,8 @@ pub(super) fn snippets(brokers: &str, topic: &str, limit: usize, topic_limit: us
         format!("kafka-console-{tool}.sh {server} --topic {topic}{flag}{}", properties.join(&flag))
     };
     [
+        ("librdkafka producer", format!("message.max.bytes={limit}")),
+        ("librdkafka consumer", consumer.join("\n")),
         ("Java producer", producer.join("\n")),
         ("Java consumer", consumer.join("\n")),
         ("Console producer", console("producer", &producer)),
