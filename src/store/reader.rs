@@ -6,8 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
-use futures::StreamExt;
 use futures::future::poll_fn;
+use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
 use super::buffer::Buffer;
@@ -35,6 +35,18 @@ impl PayloadReader {
     /// The whole payload's length in bytes. Only a foreign format may leave it unknown.
     pub fn size(&self) -> Option<u64> {
         self.size
+    }
+
+    /// Reports how many of the payload's bytes have arrived since this call. It must not block.
+    #[must_use]
+    pub fn on_progress(mut self, mut report: impl FnMut(u64) + Send + 'static) -> Self {
+        let mut arrived = 0;
+        let count = move |chunk: &Buffer| {
+            arrived += chunk.len() as u64;
+            report(arrived);
+        };
+        self.chunks = self.chunks.inspect_ok(count).boxed();
+        self
     }
 
     /// Writes what is left of the payload to a file, replacing any that is there.
