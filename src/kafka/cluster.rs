@@ -76,7 +76,7 @@ impl Cluster {
         properties::parse(config)?;
         let config = inherit(config);
         let handle: ThreadedProducer<_> =
-            config.create_with_context(SharedContext::new(context)).map_err(properties::refused)?;
+            config.create_with_context(SharedContext::new(context)).map_err(config::rejected)?;
         let brokers = config::read(handle.client(), c"bootstrap.servers")
             .filter(|brokers| !brokers.trim().is_empty())
             .ok_or_else(|| Error::invalid("no Kafka brokers are given: set bootstrap.servers"))?;
@@ -129,7 +129,7 @@ impl Cluster {
     pub(crate) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<SharedContext>> {
         let mut config = self.config.clone();
         config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
-        config.create_with_context(SharedContext::clone(self.handle.context())).map_err(properties::refused)
+        config.create_with_context(SharedContext::clone(self.handle.context())).map_err(config::rejected)
     }
 
     /// The bootstrap servers, as given.
@@ -187,7 +187,8 @@ pub(crate) fn check_topic_name(topic: &str) -> Result<()> {
     if legal && topic.len() <= 249 && !matches!(topic, "" | "." | "..") {
         return Ok(());
     }
-    Err(Error::invalid(format!("{topic:?} is not a topic name: use up to 249 letters, digits, '.', '_' and '-'")))
+    let rule = "1 to 249 ASCII letters, digits, dots, hyphens and underscores";
+    Err(Error::invalid(format!("{topic:?} is not a topic name: Kafka allows {rule}")))
 }
 
 fn inherit(config: &ClientConfig) -> ClientConfig {

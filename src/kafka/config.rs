@@ -37,8 +37,9 @@ pub(crate) fn read(client: &Client<impl ClientContext>, name: &CStr) -> Option<S
 /// Why a client could not be made. rdkafka's own error would print the property's value, which may be a password.
 pub(crate) fn rejected(error: KafkaError) -> Error {
     match error {
-        KafkaError::ClientConfig(_, why, name, _) => {
-            Error::invalid(format!("bad Kafka client property {name:?}: {why}"))
+        KafkaError::ClientConfig(_, why, name, value) => {
+            let why = why.replace(&format!(" value \"{value}\""), " value");
+            Error::invalid(format!("bad Kafka client property {name:?}: {}", why.trim_end()))
         }
         error => Error::caused_by(ErrorKind::InvalidInput, "cannot create the Kafka client", error),
     }

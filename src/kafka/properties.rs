@@ -2,8 +2,8 @@
 
 use rdkafka::ClientConfig;
 use rdkafka::config::NativeClientConfig;
-use rdkafka::error::KafkaError;
 
+use super::config::rejected;
 use crate::{Error, Result};
 
 /// Properties of the Java client that people carry over, and what librdkafka has in their place.
@@ -21,18 +21,7 @@ pub(crate) fn parse(config: &ClientConfig) -> Result<NativeClientConfig> {
     if let Some((java, ours)) = JAVA_NAMES.iter().find(|(java, _)| config.get(java).is_some()) {
         return Err(Error::invalid(format!("{java} is a property of Kafka's Java client: for librdkafka, use {ours}")));
     }
-    config.create_native_config().map_err(refused)
-}
-
-/// Why a client could not be made. rdkafka's error holds the value, so it is not kept as a cause.
-pub(crate) fn refused(error: KafkaError) -> Error {
-    let reason = match error {
-        KafkaError::ClientConfig(_, reason, name, value) => {
-            format!("{name}: {}", reason.replace(&format!(" value \"{value}\""), " value"))
-        }
-        other => other.to_string(),
-    };
-    Error::invalid(format!("bad Kafka client settings: {}", reason.trim_end()))
+    config.create_native_config().map_err(rejected)
 }
 
 #[cfg(test)]

@@ -7,7 +7,8 @@ use chrono::{DateTime, Utc};
 use object_store::path::Path;
 use uuid::{Uuid, Version};
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::kafka::cluster::check_topic_name;
 
 /// Names one object, and tells when its upload began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,11 +54,7 @@ impl fmt::Display for ObjectId {
 
 /// Kafka's own rule for topic names makes each one a single, harmless path segment.
 pub(crate) fn topic_folder(topic: &str) -> Result<Path> {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if !(1..=249).contains(&topic.len()) || !topic.bytes().all(legal) || [".", ".."].contains(&topic) {
-        let rule = "1 to 249 ASCII letters, digits, dots, hyphens and underscores";
-        return Err(Error::invalid(format!("{topic:?} is not a topic name: Kafka allows {rule}")));
-    }
+    check_topic_name(topic)?;
     Ok(Path::from(topic))
 }
 
