@@ -4,6 +4,8 @@
 
 #[cfg(feature = "bakdata")]
 mod bakdata;
+#[cfg(feature = "cli")]
+mod cli;
 mod conformance;
 mod consumer;
 #[cfg(all(feature = "zstd", feature = "encryption"))]

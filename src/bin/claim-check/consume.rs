@@ -1,0 +1,170 @@
+//! `claim-check consume`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use kafka_claim_check::rdkafka::Message;
+use kafka_claim_check::{ClaimCheckConsumer, Error, ErrorKind, LazyConsumer, LazyMessage, RecvError};
+use serde_json::json;
+use tokio::io::AsyncBufReadExt;
+
+use crate::Usage;
+use crate::cursor::{Cursor, RangeArgs};
+use crate::kafka::KafkaArgs;
+use crate::output::{self, ClosedPipe, Output, position, printable};
+use crate::signal::unless_stopped;
+use crate::store::StoreArgs;
+
+const EXAMPLES: &str = "\
+Examples:
+  claim-check consume -b localhost:9092 -t videos --store s3://bucket/payloads --out downloads -e
+  claim-check consume -F client.properties -t videos --store /mnt/nas --out inbox -G archivers
+  claim-check consume -b localhost:9092 -t backups --store /mnt/nas -p 0 -o -1 -c 1 | psql shop";
+
+/// Write each record's payload to a file, or to standard output
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Consume {
+    /// Write each payload to DIR/<topic>-<partition>-<offset> [default: to standard output]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    /// Join this group, and commit each record once it is written
+    #[arg(short = 'G', long, conflicts_with = "partition")]
+    group: Option<String>,
+
+    /// Warn and go on at a record whose object is missing, corrupt or outside the store
+    #[arg(long)]
+    skip_unresolvable: bool,
+
+    #[command(flatten)]
+    kafka: KafkaArgs,
+
+    #[command(flatten)]
+    range: RangeArgs,
+
+    #[command(flatten)]
+    store: StoreArgs,
+}
+
+impl Consume {
+    pub async fn run(self, mut output: Output) -> Result<ExitCode> {
+        if output.json && self.out.is_none() {
+            bail!(Usage("--json needs --out: without it, standard output holds the payloads"));
+        }
+        let (consumer, cursor) = self.connect().await?;
+        if let Some(folder) = &self.out {
+            fs::create_dir_all(folder).with_context(|| format!("cannot create {folder:?}"))?;
+        }
+        let read = unless_stopped(self.read(&consumer, cursor, &mut output)).await?;
+        // Closing commits what was finished, however the reading ended. Dropping the consumer commits nothing.
+        let closed = if self.group.is_some() { consumer.close().await } else { Ok(()) };
+        match read {
+            Some(Err(error)) if !error.is::<ClosedPipe>() => Err(error),
+            _ => Ok(closed.map(|()| ExitCode::SUCCESS)?),
+        }
+    }
+
+    async fn connect(&self) -> Result<(LazyConsumer, Cursor)> {
+        let (config, topic) = (self.range.config(&self.kafka, self.group.as_deref())?, &self.kafka.topic);
+        let kafka = self.kafka.connect(&config, self.range.partition);
+        let ((cluster, partitions), ()) = tokio::try_join!(kafka, self.store.check_read_only())?;
+
+        let consumer = ClaimCheckConsumer::builder(&config, self.store.builder()?.build()?).build_lazy()?;
+        match self.group {
+            Some(_) => consumer.subscribe(&[topic])?,
+            None => consumer.assign(&self.range.starts(topic, &partitions)?)?,
+        }
+        Ok((consumer, self.range.cursor(cluster, topic, self.group.is_some())))
+    }
+
+    async fn read(&self, consumer: &LazyConsumer, mut cursor: Cursor, output: &mut Output) -> Result<()> {
+        while cursor.wants_more() {
+            match (consumer.recv().await, &self.out) {
+                (Ok(message), Some(folder)) => self.save(&message, folder, output).await?,
+                (Ok(message), None) => self.pipe(&message, output).await?,
+                (Err(error), _) if error.record().is_some() => self.skip(consumer, error)?,
+                (Err(error), _) => {
+                    let Some(event) = error.kafka_error() else { bail!(error) };
+                    cursor.handle(event, &consumer.assignment()?).await?;
+                    continue;
+                }
+            }
+            cursor.count_record();
+        }
+        Ok(())
+    }
+
+    async fn save(&self, message: &LazyMessage, folder: &Path, output: &mut Output) -> Result<()> {
+        let (mut file, mut size) = (None, None);
+        if let Some(reader) = message.reader() {
+            let path = folder.join(name(message));
+            size = reader.size();
+            let bar = output::progress(&name(message), size);
+            if let Err(error) = reader.on_progress(move |bytes| bar.set_position(bytes)).save(&path).await {
+                return self.excuse(&name(message), error).map(|()| message.ack());
+            }
+            file = Some(path.to_string_lossy().into_owned());
+        }
+        message.ack();
+
+        let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
+        let key = message.key().map(String::from_utf8_lossy);
+        let json =
+            json!({ "topic": topic, "partition": partition, "offset": offset, "key": key, "size": size, "file": file });
+        let place = file.as_deref().map_or("tombstone".into(), printable);
+        output.result(&format!("{}\t{place}", name(message)), json).await
+    }
+
+    async fn pipe(&self, message: &LazyMessage, output: &mut Output) -> Result<()> {
+        if let Some(mut reader) = message.reader() {
+            // Only a payload of which nothing has been written can be passed over.
+            if let Err(error) = reader.fill_buf().await {
+                return self.excuse(&name(message), error.downcast()?).map(|()| message.ack());
+            }
+            // The bar would be drawn among the payload's bytes.
+            let bar = (!output.is_terminal()).then(|| output::progress(&name(message), reader.size()));
+            let broke_off = || format!("{} broke off, and what was written of it is not to be trusted", name(message));
+            while let chunk @ [_, ..] = reader.fill_buf().await.with_context(broke_off)? {
+                let length = chunk.len();
+                output.write(chunk).await?;
+                reader.consume(length);
+                bar.iter().for_each(|bar| bar.inc(length as u64));
+            }
+        }
+        message.ack();
+        Ok(())
+    }
+
+    fn skip(&self, consumer: &LazyConsumer, error: RecvError) -> Result<()> {
+        let name = error.record().map(|record| position(record.topic(), record.partition(), record.offset()));
+        self.excuse(&name.unwrap_or_default(), error.clone().into())?;
+        consumer.skip(&error);
+        Ok(())
+    }
+
+    /// Warns of a record that may be passed over, and fails at any other.
+    fn excuse(&self, name: &str, error: Error) -> Result<()> {
+        use ErrorKind::{Corrupt, Expired, Malformed, Missing, OutsideStore, Unsupported};
+
+        match error.kind() {
+            // Kafka has dropped the record too, so a slower reader would never have seen it.
+            Expired => {}
+            Missing | Corrupt | OutsideStore | Malformed | Unsupported if self.skip_unresolvable => {}
+            Missing | Corrupt | OutsideStore | Malformed | Unsupported => {
+                return Err(error)
+                    .context(format!("cannot resolve {name} (--skip-unresolvable goes past such records)"));
+            }
+            _ => return Err(error).context(format!("stopped at {name}")),
+        }
+        output::note("warning", format!("skipped {name}: {}", output::describe(&error)));
+        Ok(())
+    }
+}
+
+fn name(message: &LazyMessage) -> String {
+    position(message.topic(), message.partition(), message.offset())
+}

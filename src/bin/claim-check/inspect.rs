@@ -1,0 +1,113 @@
+//! `claim-check inspect`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use kafka_claim_check::Reference;
+use kafka_claim_check::rdkafka::Message;
+use kafka_claim_check::rdkafka::consumer::{Consumer, StreamConsumer};
+use serde_json::{Value, json};
+
+use crate::cursor::RangeArgs;
+use crate::kafka::KafkaArgs;
+use crate::output::{self, Output, position, printable};
+use crate::signal::unless_stopped;
+
+const EXAMPLES: &str = "\
+Examples:
+  claim-check inspect -b localhost:9092 -t videos
+  claim-check inspect -b localhost:9092 -t videos -p 0 -o -10 --json";
+
+/// List a topic's records: position, key, size, and where the payload is. Needs no store
+#[derive(Args)]
+#[command(after_help = EXAMPLES, mut_arg("exit", |exit| exit.hide(true)))]
+pub struct Inspect {
+    /// Wait for new records at the end of the topic
+    #[arg(short, long, conflicts_with = "exit")]
+    follow: bool,
+
+    /// Show the secret that opens each encrypted object
+    #[arg(long)]
+    show_encryption_keys: bool,
+
+    #[command(flatten)]
+    kafka: KafkaArgs,
+
+    #[command(flatten)]
+    range: RangeArgs,
+}
+
+impl Inspect {
+    pub async fn run(mut self, mut output: Output) -> Result<ExitCode> {
+        self.range.exit = !self.follow;
+        let (config, topic) = (self.range.config(&self.kafka, None)?, &self.kafka.topic);
+        let (cluster, partitions) = self.kafka.connect(&config, self.range.partition).await?;
+        let (starts, mut cursor) = (self.range.starts(topic, &partitions)?, self.range.cursor(cluster, topic, false));
+        let consumer: StreamConsumer = config.create()?;
+        consumer.assign(&starts)?;
+
+        let mut status = ExitCode::SUCCESS;
+        let list = async {
+            while cursor.wants_more() {
+                match consumer.recv().await {
+                    Ok(record) => {
+                        let reference = Reference::from_message(&record);
+                        if reference.is_err() {
+                            status = ExitCode::FAILURE;
+                        }
+                        let (text, json) = self.describe(&record, reference);
+                        output.result(&text, json).await?;
+                        cursor.count_record();
+                    }
+                    Err(event) => cursor.handle(&event, &starts).await?,
+                }
+            }
+            anyhow::Ok(())
+        };
+        unless_stopped(list).await?.transpose()?;
+        Ok(status)
+    }
+
+    fn describe(
+        &self,
+        record: &impl Message,
+        reference: kafka_claim_check::Result<Option<Reference>>,
+    ) -> (String, Value) {
+        let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
+        let mut json = json!({
+            "topic": topic,
+            "partition": partition,
+            "offset": offset,
+            "timestamp": record.timestamp().to_millis(),
+            "key": record.key().map(String::from_utf8_lossy),
+        });
+        let (kind, size, place) = match (reference, record.payload()) {
+            (Ok(Some(reference)), _) => ("stored", Some(reference.size()), self.stored(&reference, &mut json)),
+            (Ok(None), Some(payload)) => ("inline", Some(payload.len() as u64), "inline".into()),
+            (Ok(None), None) => ("tombstone", None, "tombstone".into()),
+            (Err(error), _) => {
+                let reason = output::describe(&error);
+                json["error"] = json!(reason);
+                ("unreadable", None, format!("unreadable: {reason}"))
+            }
+        };
+        (json["kind"], json["size"]) = (json!(kind), json!(size));
+
+        let key = record.key().map_or("-".into(), |key| format!("{:?}", String::from_utf8_lossy(key)));
+        let size = size.map_or("-".into(), |size| size.to_string());
+        (format!("{}\t{key}\t{size}\t{}", position(topic, partition, offset), printable(&place)), json)
+    }
+
+    fn stored(&self, reference: &Reference, json: &mut Value) -> String {
+        json["uri"] = json!(reference.uri());
+        json["checksum"] = json!(reference.checksum());
+        json["encoding"] = json!(reference.encoding());
+        json["stored_size"] = json!(reference.stored_size());
+        let key = reference.expose_key().filter(|_| self.show_encryption_keys);
+        if let Some(key) = key {
+            json["encryption_key"] = json!(key);
+        }
+        [vec![reference.uri()], reference.encoding(), Vec::from_iter(key)].concat().join(" ")
+    }
+}

@@ -1,0 +1,110 @@
+//! The `claim-check` command. It parses and prints; the library does the work.
+
+mod completions;
+mod consume;
+mod cursor;
+mod inspect;
+mod kafka;
+mod limits;
+mod output;
+mod produce;
+mod properties;
+mod signal;
+mod store;
+
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::output::{ClosedPipe, Output};
+
+const EXAMPLES: &str = "\
+Examples:
+  claim-check produce -b localhost:9092 -t videos --store s3://bucket/payloads holiday.mp4
+  claim-check consume -b localhost:9092 -t videos --store s3://bucket/payloads --out downloads -e
+  claim-check inspect -b localhost:9092 -t videos
+  claim-check limits check -b localhost:9092 -t images --size 5MB
+
+Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.";
+
+/// Send files of any size through Kafka, by way of an object store.
+#[derive(Parser)]
+#[command(name = "claim-check", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print results as JSON, one object to a line
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+
+    /// Log to standard error; twice for more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Output")]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Produce(produce::Produce),
+    Consume(consume::Consume),
+    Inspect(inspect::Inspect),
+    #[command(subcommand)]
+    Limits(limits::Limits),
+    Completions(completions::Completions),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, json, verbose } = Cli::parse();
+    let level = match verbose {
+        0 => LevelFilter::OFF,
+        1 => LevelFilter::INFO,
+        _ => LevelFilter::DEBUG,
+    };
+    tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).with_max_level(level).init();
+
+    match run(command, Output::new(json)) {
+        Ok(status) => status,
+        Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note("error", output::describe(&*error));
+            if error.is::<Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+fn run(command: Command, output: Output) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let status = runtime.block_on(async {
+        match command {
+            Command::Produce(command) => command.run(output).await,
+            Command::Consume(command) => command.run(output).await,
+            Command::Inspect(command) => command.run(output).await,
+            Command::Limits(command) => command.run(output).await,
+            Command::Completions(command) => command.run(output).await,
+        }
+    });
+    // Time to remove a temporary file. A read of standard input would be waited for without end.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    status
+}
+
+/// A mistake on the command line that clap cannot see, or would report by repeating a secret.
+#[derive(Debug)]
+struct Usage(&'static str);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// Reads `10MB`, `10 MiB` or a plain number of bytes.
+fn size(text: &str) -> Result<usize> {
+    Ok(parse_size::parse_size(text)?.try_into()?)
+}

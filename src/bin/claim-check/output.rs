@@ -1,0 +1,96 @@
+//! Results go to standard output; progress and messages go to standard error.
+
+use std::error::Error;
+use std::io::{self, IsTerminal, Write};
+use std::{fmt, iter};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kafka_claim_check::rdkafka::error::KafkaError;
+use serde_json::Value;
+use tokio::io::{AsyncWriteExt, Stdout};
+
+/// Standard output. It is asynchronous so that Ctrl-C works while a pipe is full.
+pub struct Output {
+    pub json: bool,
+    stdout: Stdout,
+}
+
+/// Whoever read the output has had enough, as `head` does. That is no failure.
+#[derive(Debug)]
+pub struct ClosedPipe;
+
+impl Output {
+    pub fn new(json: bool) -> Self {
+        Self { json, stdout: tokio::io::stdout() }
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        io::stdout().is_terminal()
+    }
+
+    /// Prints a result in the form that was asked for. A closed pipe stops the command.
+    pub async fn result(&mut self, text: &str, json: Value) -> Result<()> {
+        let line = if self.json { format!("{json}\n") } else { format!("{text}\n") };
+        self.write(line.as_bytes()).await
+    }
+
+    /// Like [`result`](Self::result), for a command whose work and exit status matter even if nobody reads.
+    pub async fn report(&mut self, text: &str, json: Value) -> Result<()> {
+        self.result(text, json).await.or_else(|error| error.downcast().map(|ClosedPipe| ()))
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let written = async {
+            self.stdout.write_all(bytes).await?;
+            self.stdout.flush().await
+        };
+        written.await.map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => ClosedPipe.into(),
+            _ => anyhow::Error::new(error).context("cannot write to standard output"),
+        })
+    }
+}
+
+impl fmt::Display for ClosedPipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output was closed")
+    }
+}
+
+impl Error for ClosedPipe {}
+
+/// One line on standard error.
+pub fn note(label: &str, message: impl fmt::Display) {
+    // If this fails too, there is nowhere left to say so.
+    let _ = writeln!(io::stderr(), "{label}: {}", printable(&message.to_string()));
+}
+
+/// An error and its causes, each once: many errors repeat their cause in their own message.
+pub fn describe(error: &(dyn Error + 'static)) -> String {
+    let causes = iter::successors(Some(error), |&error| error.source().filter(|_| !error.is::<KafkaError>()));
+    causes
+        .map(ToString::to_string)
+        .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") })
+        .unwrap_or_default()
+}
+
+/// How a record is named, in a line of output and as a file.
+pub fn position(topic: &str, partition: i32, offset: i64) -> String {
+    format!("{topic}-{partition}-{offset}")
+}
+
+/// Text that cannot steer a terminal or start a new line.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Drawn only on a terminal, and cleared when dropped.
+pub fn progress(name: &str, bytes: Option<u64>) -> ProgressBar {
+    let (bar, template) = match bytes {
+        Some(bytes) => (ProgressBar::new(bytes), "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}"),
+        None => (ProgressBar::no_length(), "{msg} {bytes} {bytes_per_sec}"),
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    bar.with_style(style).with_message(printable(name)).with_finish(ProgressFinish::AndClear)
+}

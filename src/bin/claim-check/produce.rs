@@ -1,0 +1,165 @@
+//! `claim-check produce`
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, value_parser};
+use kafka_claim_check::rdkafka::message::{Header, OwnedHeaders};
+use kafka_claim_check::rdkafka::producer::FutureRecord;
+use kafka_claim_check::rdkafka::producer::future_producer::Delivery;
+use kafka_claim_check::rdkafka::util::Timeout;
+use kafka_claim_check::{ClaimCheckProducer, Payload};
+use serde_json::json;
+
+use crate::Usage;
+use crate::kafka::KafkaArgs;
+use crate::output::{self, Output, position, printable};
+use crate::signal::unless_stopped;
+use crate::store::StoreArgs;
+
+const EXAMPLES: &str = "\
+Examples:
+  claim-check produce -b localhost:9092 -t videos --store s3://bucket/payloads -k cam-1 *.mp4
+  pg_dump shop | claim-check produce -F client.properties -t backups --store /mnt/nas --compress --encrypt -
+  claim-check produce -b localhost:9092 -t videos --store s3://bucket --existing s3://bucket/raw/a.mp4";
+
+const STANDARD_INPUT: &str = "-";
+
+/// librdkafka would try for five minutes. The clock starts once the upload is done.
+const DELIVERY_TIMEOUT: (&str, &str) = ("message.timeout.ms", "10000");
+
+/// Send each file as one record, in order
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Produce {
+    /// The files to send; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// The key of every record
+    #[arg(short, long)]
+    key: Option<OsString>,
+
+    /// A header for every record; NAME alone has a null value
+    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE")]
+    headers: Vec<String>,
+
+    /// Send to this partition
+    #[arg(short, long, value_parser = value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+
+    /// Offload files larger than this, such as 256KiB [default: those too large for the Kafka client]
+    #[arg(long, value_name = "SIZE", value_parser = crate::size)]
+    threshold: Option<usize>,
+
+    /// Compress offloaded files with zstd
+    #[arg(long)]
+    compress: bool,
+
+    /// Encrypt each offloaded file to a key that only its record holds
+    #[arg(long)]
+    encrypt: bool,
+
+    /// Each FILE is the URL of an object already in the store: refer to it where it lies
+    #[arg(long, conflicts_with_all = ["threshold", "compress", "encrypt"])]
+    existing: bool,
+
+    #[command(flatten)]
+    kafka: KafkaArgs,
+
+    #[command(flatten)]
+    store: StoreArgs,
+}
+
+impl Produce {
+    pub async fn run(self, mut output: Output) -> Result<ExitCode> {
+        if self.files.iter().filter(|file| *file == Path::new(STANDARD_INPUT)).count() > 1 {
+            bail!(Usage("standard input can be sent only once"));
+        }
+        // A misspelt name stops the command before it has sent anything.
+        let sources: Vec<_> = self.files.iter().map(|file| self.source(file)).collect::<Result<_>>()?;
+        let producer = self.connect().await?;
+
+        let mut sent = 0;
+        let send_all = async {
+            for (file, source) in self.files.iter().zip(sources) {
+                let delivery =
+                    self.send(&producer, file, source).await.with_context(|| format!("cannot send {file:?}"))?;
+                sent += 1;
+                self.print(&mut output, file, delivery).await?;
+            }
+            Ok(ExitCode::SUCCESS)
+        };
+        let outcome = unless_stopped(send_all).await?;
+        // Lets an unfinished upload be aborted. The outcome above is the one to report.
+        let _ = producer.flush(Duration::from_secs(5)).await;
+        outcome.unwrap_or_else(|| bail!("stopped after {sent} of {} files", self.files.len()))
+    }
+
+    /// The payload, and its size if that is known.
+    fn source(&self, file: &Path) -> Result<(Payload<'static>, Option<u64>)> {
+        if self.existing {
+            return Ok((Payload::existing(file.to_str().context("a URL must be UTF-8")?), None));
+        }
+        if file == Path::new(STANDARD_INPUT) {
+            return Ok((Payload::reader(tokio::io::stdin()), None));
+        }
+        let metadata = fs::metadata(file).with_context(|| format!("cannot read {file:?}"))?;
+        ensure!(!metadata.is_dir(), "{file:?} is a folder: name the files in it");
+        Ok((Payload::file(file), metadata.is_file().then_some(metadata.len())))
+    }
+
+    async fn connect(&self) -> Result<ClaimCheckProducer> {
+        let config = self.kafka.config(&[DELIVERY_TIMEOUT])?;
+        let store_works =
+            async { if self.existing { self.store.check_read_only().await } else { self.store.check().await } };
+        tokio::try_join!(self.kafka.connect(&config, self.partition), store_works)?;
+
+        let store = self.store.builder()?.compress(self.compress).encrypt(self.encrypt).build()?;
+        let mut builder = ClaimCheckProducer::builder(config.create()?, store);
+        if let Some(threshold) = self.threshold {
+            builder = builder.threshold(threshold);
+        }
+        Ok(builder.build()?)
+    }
+
+    async fn send(
+        &self,
+        producer: &ClaimCheckProducer,
+        file: &Path,
+        (payload, size): (Payload<'_>, Option<u64>),
+    ) -> Result<Delivery> {
+        let record = FutureRecord {
+            key: self.key.as_ref().map(|key| key.as_encoded_bytes()),
+            partition: self.partition,
+            headers: self.headers(),
+            ..FutureRecord::to(&self.kafka.topic)
+        };
+        let bar = output::progress(&file.to_string_lossy(), size);
+        let payload = payload.on_progress(move |bytes| bar.set_position(bytes));
+        Ok(producer.send_payload(record, payload, Timeout::Never).await?)
+    }
+
+    fn headers(&self) -> Option<OwnedHeaders> {
+        let headers = self.headers.iter().map(|header| match header.split_once('=') {
+            Some((key, value)) => Header { key, value: Some(value) },
+            None => Header { key: header, value: None },
+        });
+        (!self.headers.is_empty()).then(|| headers.fold(OwnedHeaders::new(), OwnedHeaders::insert))
+    }
+
+    async fn print(
+        &self,
+        output: &mut Output,
+        file: &Path,
+        Delivery { partition, offset, .. }: Delivery,
+    ) -> Result<()> {
+        let (topic, file) = (&self.kafka.topic, file.to_string_lossy());
+        let json = json!({ "topic": topic, "partition": partition, "offset": offset, "file": file });
+        output.report(&format!("{}\t{}", position(topic, partition, offset), printable(&file)), json).await
+    }
+}

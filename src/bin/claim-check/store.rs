@@ -1,0 +1,51 @@
+//! The options that name a store and a record format.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use kafka_claim_check::{PayloadStore, PayloadStoreBuilder};
+
+#[derive(Args)]
+#[command(next_help_heading = "Store")]
+pub struct StoreArgs {
+    /// Where payloads are kept: s3://BUCKET/PREFIX, hdfs://HOST:PORT/DIR, az://..., gs://... or a folder
+    ///
+    /// Keys, region and endpoint come from the AWS_*, AZURE_* or GOOGLE_* environment variables.
+    #[arg(long, env = "CLAIM_CHECK_STORE", hide_env_values = true, value_name = "URL")]
+    store: String,
+
+    /// The store's URL in references, if this machine finds it elsewhere
+    #[arg(long, value_name = "URL")]
+    known_as: Option<String>,
+
+    /// Another store that references may point to
+    #[arg(long, value_name = "URL")]
+    also_read: Vec<String>,
+}
+
+impl StoreArgs {
+    pub fn builder(&self) -> Result<PayloadStoreBuilder> {
+        let mut builder = PayloadStore::builder(&self.store);
+        if let Some(url) = &self.known_as {
+            builder = builder.known_as(url);
+        }
+        for url in &self.also_read {
+            builder = builder.also_read(PayloadStore::from_url(url)?);
+        }
+        Ok(builder)
+    }
+
+    pub async fn check(&self) -> Result<()> {
+        Ok(self.impatient()?.check().await?)
+    }
+
+    pub async fn check_read_only(&self) -> Result<()> {
+        Ok(self.impatient()?.check_read_only().await?)
+    }
+
+    /// A transfer rides out an outage. At the start, someone is waiting to hear of a wrong address.
+    fn impatient(&self) -> Result<PayloadStore> {
+        Ok(self.builder()?.retry_for(Duration::from_secs(2)).stall_timeout(Duration::from_secs(10)).build()?)
+    }
+}
