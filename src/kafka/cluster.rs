@@ -1,9 +1,11 @@
 //! An operator's connection to a Kafka cluster.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use rdkafka::client::{Client, DefaultClientContext};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -17,6 +19,15 @@ use crate::{Error, ErrorKind, Result, task};
 
 /// How long the cluster gets to answer one request.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+
+const UNANSWERED: [Code; 6] = [
+    Code::OperationTimedOut,
+    Code::TimedOutQueue,
+    Code::BrokerTransportFailure,
+    Code::Resolve,
+    Code::AllBrokersDown,
+    Code::DestroyBroker,
+];
 
 /// Properties that would make our clients act as the user's own, or keep them from starting or reading.
 const NOT_INHERITED: [&str; 7] = [
@@ -52,6 +63,7 @@ pub struct Cluster {
 /// A partition, and the ids of the brokers that hold it.
 pub(crate) struct Partition {
     pub(crate) id: i32,
+    pub(crate) leader: Option<i32>,
     pub(crate) replicas: Vec<i32>,
 }
 
@@ -108,6 +120,32 @@ impl Cluster {
         Ok(ids)
     }
 
+    /// Shows that each partition of a topic has a leader, which answers at the address it advertises.
+    ///
+    /// Connecting does not: with a wrong `advertised.listeners` it succeeds, and a consumer then waits for ever.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`partitions`](Self::partitions).
+    pub async fn check_leaders(&self, topic: &str) -> Result<()> {
+        let layout = self.layout(topic).await?;
+        if let Some(Partition { id, .. }) = layout.iter().find(|partition| partition.leader.is_none()) {
+            return Err(Error::new(ErrorKind::Unavailable, format!("partition {id} of topic {topic} has no leader")));
+        }
+        let one_each: HashMap<_, _> = layout.iter().filter_map(|led| Some((led.leader?, led.id))).collect();
+        let asked = one_each.into_iter().map(|(leader, partition)| {
+            let (failed, topic) =
+                (format!("broker {leader} does not answer at its advertised address"), topic.to_owned());
+            self.request(failed, move |client| {
+                // A refusal is an answer too.
+                let code =
+                    client.fetch_watermarks(&topic, partition, TIMEOUT).err().and_then(|e| e.rdkafka_error_code());
+                code.filter(|code| UNANSWERED.contains(code)).map_or(Ok(()), |code| Err(code.into()))
+            })
+        });
+        try_join_all(asked).await.map(drop)
+    }
+
     pub(crate) async fn layout(&self, topic: &str) -> Result<Vec<Partition>> {
         check_topic_name(topic)?;
         let name = topic.to_owned();
@@ -119,7 +157,13 @@ impl Cluster {
             if let Some(code) = topic.error() {
                 return Err(Code::from(code).into());
             }
-            Ok(topic.partitions().iter().map(|p| Partition { id: p.id(), replicas: p.replicas().to_vec() }).collect())
+            let is_live = |id: &i32| metadata.brokers().iter().any(|broker| broker.id() == *id);
+            let partitions = topic.partitions().iter().map(|partition| Partition {
+                id: partition.id(),
+                leader: Some(partition.leader()).filter(is_live),
+                replicas: partition.replicas().to_vec(),
+            });
+            Ok(partitions.collect())
         })
         .await
     }
@@ -154,9 +198,7 @@ impl Cluster {
             Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
                 Error::new(ErrorKind::Denied, "this user is not authorized")
             }
-            Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure | Code::AllBrokersDown => {
-                no_answer(&self.brokers, self.handle.context().last_failure())
-            }
+            _ if UNANSWERED.contains(&code) => no_answer(&self.brokers, self.handle.context().last_failure()),
             Code::LeaderNotAvailable | Code::RequestTimedOut => Error::new(ErrorKind::Unavailable, reason),
             _ => Error::new(ErrorKind::Kafka, reason),
         }

@@ -13,7 +13,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 
 type TokenResult = Result<OAuthToken, Box<dyn StdError>>;
 
-/// Passes every callback on, and remembers why the last connection failed.
+/// Passes the callbacks on, and remembers why the last connection failed.
 ///
 /// A request that gets no answer only says "timed out". The cause comes by way of the error callback.
 #[derive(Clone)]
@@ -36,7 +36,10 @@ impl ClientContext for SharedContext {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.user.on_log(level, facility, message);
+        // The properties are those of the user's producer or consumer, so some are bound not to apply here.
+        if facility != "CONFWARN" {
+            self.user.on_log(level, facility, message);
+        }
     }
 
     fn stats_raw(&self, statistics: &[u8]) {

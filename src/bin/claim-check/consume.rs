@@ -13,6 +13,7 @@ use tokio::io::AsyncBufReadExt;
 
 use crate::Usage;
 use crate::cursor::{Cursor, RangeArgs};
+use crate::format::FormatArgs;
 use crate::kafka::KafkaArgs;
 use crate::output::{self, ClosedPipe, Output, position, printable};
 use crate::signal::unless_stopped;
@@ -48,6 +49,9 @@ pub struct Consume {
 
     #[command(flatten)]
     store: StoreArgs,
+
+    #[command(flatten)]
+    format: FormatArgs,
 }
 
 impl Consume {
@@ -70,10 +74,15 @@ impl Consume {
 
     async fn connect(&self) -> Result<(LazyConsumer, Cursor)> {
         let (config, topic) = (self.range.config(&self.kafka, self.group.as_deref())?, &self.kafka.topic);
+        let bakdata = self.format.bakdata()?;
         let kafka = self.kafka.connect(&config, self.range.partition);
         let ((cluster, partitions), ()) = tokio::try_join!(kafka, self.store.check_read_only())?;
 
-        let consumer = ClaimCheckConsumer::builder(&config, self.store.builder()?.build()?).build_lazy()?;
+        let mut builder = ClaimCheckConsumer::builder(&config, self.store.builder()?.build()?);
+        if let Some(bakdata) = bakdata {
+            builder = builder.bakdata(bakdata);
+        }
+        let consumer = builder.build_lazy()?;
         match self.group {
             Some(_) => consumer.subscribe(&[topic])?,
             None => consumer.assign(&self.range.starts(topic, &partitions)?)?,

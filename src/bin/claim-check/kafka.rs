@@ -49,10 +49,12 @@ impl KafkaArgs {
         Ok(config)
     }
 
-    /// Fails soon and with the cause, where a client would go on trying. Gives the topic's partitions, or the one asked for.
+    /// Fails soon and with the cause, where a client would go on trying.
+    /// Gives the topic's partitions, or the one asked for.
     pub async fn connect(&self, config: &ClientConfig, partition: Option<i32>) -> Result<(Cluster, Vec<i32>)> {
         let cluster = Cluster::connect(config).await?;
         let all = cluster.partitions(&self.topic).await?;
+        cluster.check_leaders(&self.topic).await?;
         let Some(partition) = partition else { return Ok((cluster, all)) };
         anyhow::ensure!(
             all.contains(&partition),

@@ -3,6 +3,7 @@
 mod completions;
 mod consume;
 mod cursor;
+mod format;
 mod inspect;
 mod kafka;
 mod limits;

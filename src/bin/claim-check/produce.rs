@@ -16,6 +16,7 @@ use kafka_claim_check::{ClaimCheckProducer, Payload};
 use serde_json::json;
 
 use crate::Usage;
+use crate::format::FormatArgs;
 use crate::kafka::KafkaArgs;
 use crate::output::{self, Output, position, printable};
 use crate::signal::unless_stopped;
@@ -73,6 +74,9 @@ pub struct Produce {
 
     #[command(flatten)]
     store: StoreArgs,
+
+    #[command(flatten)]
+    format: FormatArgs,
 }
 
 impl Produce {
@@ -87,8 +91,10 @@ impl Produce {
         let mut sent = 0;
         let send_all = async {
             for (file, source) in self.files.iter().zip(sources) {
+                // A mistaken URL may hold a password.
+                let name = if self.existing { format!("object {}", sent + 1) } else { format!("{file:?}") };
                 let delivery =
-                    self.send(&producer, file, source).await.with_context(|| format!("cannot send {file:?}"))?;
+                    self.send(&producer, file, source).await.with_context(|| format!("cannot send {name}"))?;
                 sent += 1;
                 self.print(&mut output, file, delivery).await?;
             }
@@ -114,7 +120,7 @@ impl Produce {
     }
 
     async fn connect(&self) -> Result<ClaimCheckProducer> {
-        let config = self.kafka.config(&[DELIVERY_TIMEOUT])?;
+        let (config, bakdata) = (self.kafka.config(&[DELIVERY_TIMEOUT])?, self.format.bakdata()?);
         let store_works =
             async { if self.existing { self.store.check_read_only().await } else { self.store.check().await } };
         tokio::try_join!(self.kafka.connect(&config, self.partition), store_works)?;
@@ -123,6 +129,9 @@ impl Produce {
         let mut builder = ClaimCheckProducer::builder(config.create()?, store);
         if let Some(threshold) = self.threshold {
             builder = builder.threshold(threshold);
+        }
+        if let Some(bakdata) = bakdata {
+            builder = builder.bakdata(bakdata);
         }
         Ok(builder.build()?)
     }

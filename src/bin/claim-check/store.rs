@@ -1,4 +1,4 @@
-//! The options that name a store and a record format.
+//! The options that name a store.
 
 use std::time::Duration;
 

@@ -55,6 +55,9 @@ async fn an_existing_object_is_sent_without_a_copy() {
         fs::rename(shell.path("0"), shell.path("store/my video.mp4")).unwrap();
         shell.run("produce --existing 'store/my video.mp4'").await.succeeds();
         shell.run("produce --existing 1").await.fails("is not under");
+        let mistaken =
+            shell.run("produce --existing s3://user:hunter2@bucket/video").await.fails("cannot send object 1");
+        assert!(!mistaken.stderr.contains("hunter2"));
         assert_eq!(shell.contents("store").len(), 1);
         assert!(shell.run("consume -e").await.succeeds().stdout == files[0]);
     })

@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use futures::future::join_all;
 
 use super::{Shell, finish};
+use crate::limits::secure;
 use crate::support::kafka::{BROKER, Topic};
 use crate::support::{deadline, unique};
 
@@ -66,6 +67,18 @@ async fn an_unreachable_broker_ends_every_command() {
 }
 
 #[tokio::test]
+#[ignore = "needs secure-kafka"]
+async fn a_wrong_advertised_address_is_named() {
+    deadline(async {
+        let shell = Shell::with_options(&["-b", "127.0.0.1:9097", "-t", &secure::topic("topic", &[]).await]);
+        for finished in join_all(["produce -", "consume -G group", "inspect"].map(|command| shell.run(command))).await {
+            finished.fails("broker 1 does not answer at its advertised address");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 #[ignore = "needs Kafka"]
 async fn a_missing_topic_is_named() {
     deadline(async {
@@ -99,7 +112,7 @@ async fn a_store_that_cannot_be_used_is_named_with_the_cause() {
         }))
         .await;
         // Reading only: this server makes a bucket that is written to.
-        shell.run(&format!("consume -e --store s3://{}", unique("missing"))).await.fails("NoSuchBucket");
+        shell.run(&format!("consume -e --store s3://{}", unique("missing"))).await.fails("the bucket does not exist");
     })
     .await;
 }

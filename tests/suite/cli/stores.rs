@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rdkafka::Message;
 use serde_json::json;
 
 use super::Shell;
@@ -38,6 +39,27 @@ async fn files_round_trip_through_s3() {
 async fn files_round_trip_through_hdfs() {
     let store = format!("hdfs://127.0.0.1:8020/{}", unique("cli"));
     deadline(async { round_trip(Shell { store, ..Shell::new(&Topic::real(1, &[]).await) }).await }).await;
+}
+
+#[tokio::test]
+#[ignore = "needs S3"]
+async fn files_round_trip_in_bakdatas_format_with_a_flag_byte_or_a_header() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let shell = Shell { store: format!("s3://claim-check/{}", unique("cli")), ..Shell::new(&topic) };
+        let files = shell.files(&[10, 2 * MIB]);
+        shell.run("produce --format bakdata 0 1").await.succeeds();
+        shell.run("produce --format bakdata --bakdata use-headers 0 1").await.succeeds();
+        let records = topic.raw_records().await;
+        let values: Vec<_> = records.iter().map(|record| record.payload().unwrap()).collect();
+        assert!(values[0] == [&[0], &files[0][..]].concat() && values[1].starts_with(b"\x01s3://"));
+        assert!(values[2] == files[0] && values[3].starts_with(b"s3://"));
+
+        assert!(shell.run("consume --format bakdata -e").await.succeeds().stdout == files.concat().repeat(2));
+        shell.run("produce --format bakdata --compress 1").await.fails("compression");
+        assert_eq!(shell.run("consume --bakdata keys").await.status, Some(2));
+    })
+    .await;
 }
 
 fn signed_in(user: &str, topic: &str) -> Shell {

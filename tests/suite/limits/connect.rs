@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use kafka_claim_check::limits::Check;
 use kafka_claim_check::{Cluster, ErrorKind};
 use rdkafka::ClientConfig;
+use rdkafka::mocking::MockCluster;
 
 use super::cluster;
 use crate::support::kafka::{Topic, WAIT};
@@ -26,6 +27,23 @@ async fn a_broker_that_refuses_or_stays_silent_is_named_with_the_cause() {
         let (refused, unanswered) = tokio::join!(failure(&refusing.brokers), failure(&silent_address));
         assert!(refused.contains("Connection refused"), "{refused}");
         assert!(unanswered.contains("security.protocol"), "{unanswered}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_partition_whose_broker_is_down_is_found_though_another_broker_answers() {
+    deadline(async {
+        let mock = MockCluster::new(2).unwrap();
+        mock.create_topic("videos", 1, 1).unwrap();
+        mock.partition_leader("videos", 0, Some(2)).unwrap();
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", mock.bootstrap_servers());
+        Cluster::connect(&config).await.unwrap().check_leaders("videos").await.unwrap();
+
+        mock.broker_down(2).unwrap();
+        let error = Cluster::connect(&config).await.unwrap().check_leaders("videos").await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error:?}");
     })
     .await;
 }
