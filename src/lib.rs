@@ -5,6 +5,7 @@
 #[cfg(feature = "bakdata")]
 mod bakdata;
 mod budget;
+pub mod cleanup;
 mod consumer;
 mod error;
 mod kafka;

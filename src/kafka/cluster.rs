@@ -168,12 +168,26 @@ impl Cluster {
         .await
     }
 
+    /// The names of the topics that this user may describe.
+    pub(crate) async fn topics(&self) -> Result<Vec<String>> {
+        self.request("cannot list the topics".into(), |client| {
+            let metadata = client
+                .fetch_metadata(None, TIMEOUT)
+                .map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Fail))?;
+            Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+        })
+        .await
+    }
+
     /// A consumer that signs in the same way, with `settings` on top. Whoever polls it serves its token refreshes.
-    #[expect(dead_code, reason = "for scanning a topic")]
     pub(crate) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<SharedContext>> {
         let mut config = self.config.clone();
         config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         config.create_with_context(SharedContext::clone(self.handle.context())).map_err(config::rejected)
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.id
     }
 
     /// The bootstrap servers, as given.

@@ -1,0 +1,204 @@
+//! The mark phase: which objects the records of some topics name.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use object_store::path::Path;
+use rdkafka::Message;
+use regex::RegexSet;
+use serde::Deserialize;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::progress::{Observer, Progress};
+use super::scanner::{Coverage, Scanner};
+use crate::reference::is_marked;
+use crate::store::name::ObjectId;
+use crate::{Cluster, Error, ErrorKind, Reference, Result, task};
+
+/// The brokers' own topics, which are large and hold no references.
+const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+
+/// Which records to read.
+pub(super) struct Scope {
+    pub(super) topic: String,
+    pub(super) may_be_deleted: bool,
+    pub(super) copies: RegexSet,
+    pub(super) ignored: BTreeSet<Position>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Position {
+    pub(super) topic: String,
+    pub(super) partition: i32,
+    pub(super) offset: i64,
+}
+
+pub(super) struct Marker {
+    cluster: Cluster,
+    scope: Arc<Scope>,
+    /// A topic that has been read once must stay readable: to this user, a denied topic looks like a deleted one.
+    topics: BTreeSet<String>,
+    /// Away while a blocking thread has it, and lost if the scan fails.
+    scanner: Option<Scanner>,
+    records: u64,
+    observer: Observer,
+    _cancels_the_scan: DropGuard,
+}
+
+/// What one pass over the topics found.
+struct Pass {
+    named: Vec<ObjectId>,
+    records: u64,
+    coverage: Coverage,
+}
+
+impl Marker {
+    pub(super) fn new(cluster: &Cluster, scope: Scope, observer: Observer) -> Result<Self> {
+        let cancelled = CancellationToken::new();
+        Ok(Self {
+            cluster: cluster.clone(),
+            scope: Arc::new(scope),
+            topics: BTreeSet::new(),
+            scanner: Some(Scanner::new(cluster, cancelled.clone())?),
+            records: 0,
+            observer,
+            _cancels_the_scan: cancelled.drop_guard(),
+        })
+    }
+
+    /// The ids that records have named since the last call, in the topics and partitions that there are now.
+    pub(super) async fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
+        let mut named = Vec::new();
+        loop {
+            let pass = self.pass(named).await?;
+            (named, self.records) = (pass.named, pass.records);
+            // A record that went unread may first have been copied to a topic that the pass had already left.
+            if pass.coverage == Coverage::Whole {
+                return Ok(named);
+            }
+        }
+    }
+
+    /// The topics and the number of records that have been read.
+    pub(super) fn finish(self) -> (Vec<String>, u64) {
+        (self.topics.into_iter().collect(), self.records)
+    }
+
+    async fn pass(&mut self, named: Vec<ObjectId>) -> Result<Pass> {
+        let layout = self.layout().await?;
+        let mut scanner = self.scanner.take().expect("a run ends at its first failure");
+        let (scope, observer) = (self.scope.clone(), self.observer.clone());
+        let mut pass = Pass { named, records: self.records, coverage: Coverage::Whole };
+        let read = move || {
+            for (topic, partitions) in layout {
+                let coverage = scanner.read(&topic, partitions, |record| {
+                    observer.count(&mut pass.records, Progress::Scanned);
+                    pass.named.extend(named_by(record).or_else(|error| scope.excuse(record, error).map(|()| None))?);
+                    Ok(())
+                })?;
+                if coverage == Coverage::Overtaken {
+                    pass.coverage = coverage;
+                }
+            }
+            Ok::<_, Error>((scanner, pass))
+        };
+        let (scanner, pass) = task::blocking(read).await??;
+        self.scanner = Some(scanner);
+        Ok(pass)
+    }
+
+    /// Each topic to read, and its number of partitions.
+    async fn layout(&mut self) -> Result<Vec<(String, usize)>> {
+        let Scope { topic, may_be_deleted, copies, .. } = &*self.scope;
+        let is_deleted = *may_be_deleted
+            && self.cluster.partitions(topic).await.is_err_and(|error| error.kind() == ErrorKind::Missing);
+        if !is_deleted {
+            self.topics.insert(topic.clone());
+        }
+        if !copies.is_empty() {
+            let wanted = |topic: &String| copies.is_match(topic) && !INTERNAL_TOPICS.contains(&topic.as_str());
+            self.topics.extend(self.cluster.topics().await?.into_iter().filter(wanted));
+        }
+        let mut layout = Vec::new();
+        for topic in &self.topics {
+            layout.push((topic.clone(), self.cluster.partitions(topic).await?.len()));
+        }
+        Ok(layout)
+    }
+}
+
+impl Scope {
+    /// A malformed record may be ignored. One in a newer format may not: it names an object that somebody needs.
+    fn excuse(&self, record: &impl Message, error: Error) -> Result<()> {
+        let position =
+            Position { topic: record.topic().into(), partition: record.partition(), offset: record.offset() };
+        let advice = match error.kind() {
+            ErrorKind::Malformed if self.ignored.contains(&position) => return Ok(()),
+            ErrorKind::Malformed => " (if none, pass that position to `ignore`)",
+            _ => "",
+        };
+        Err(error.context(format!("cannot tell which object the record at {position} needs{advice}")))
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.topic, self.partition, self.offset)
+    }
+}
+
+/// The id that a record names, under whatever base. A copy may have lost its header, so that is not required.
+fn named_by(record: &impl Message) -> Result<Option<ObjectId>> {
+    let Some(value) = record.payload() else { return Ok(None) };
+    if let Some(id) = at_a_glance(value) {
+        return Ok(Some(id));
+    }
+    match Reference::parse(value) {
+        Ok(reference) => {
+            Ok(Path::from_url_path(reference.uri.path()).ok().and_then(|path| ObjectId::parse(path.filename()?)))
+        }
+        Err(error) if is_marked(record.headers()) => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+/// The usual case, with no allocation: parsing a whole reference takes longer than fetching it.
+fn at_a_glance(value: &[u8]) -> Option<ObjectId> {
+    #[derive(Deserialize)]
+    struct Glance<'a> {
+        v: u64,
+        uri: &'a str,
+    }
+    let Glance { v: 1, uri } = serde_json::from_slice(value).ok()? else { return None };
+    ObjectId::parse(uri.rsplit_once('/')?.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::Timestamp;
+    use rdkafka::message::OwnedMessage;
+
+    use super::*;
+
+    const ID: &str = "01a2abc2-cc80-7a52-8f3d-52d1c0a4be9f";
+
+    #[test]
+    fn every_spelling_that_a_consumer_resolves_names_the_id() {
+        let usual = format!(r#"{{"v":1,"uri":"s3://b/t/{ID}","size":5,"checksum":"blake3:{:064}"}}"#, 0);
+        let spellings = [
+            ("", ""),
+            ("/", r"\/"),
+            ("/01a2", "/%301a2"),
+            ("t/01a2", "t%2F01a2"),
+            ("be9f", "be9f/"),
+            ("{", "\u{feff} {\n"),
+            ("{", r#"{"uri":"s3://b/01a2abc2-cc80-7a52-8f3d-000000000000","#),
+        ];
+        for (from, to) in spellings {
+            let value = usual.replace(from, to).into_bytes();
+            let record = OwnedMessage::new(Some(value), None, "t".into(), Timestamp::NotAvailable, 0, 0, None);
+            assert_eq!(named_by(&record).unwrap(), Some(ObjectId::parse(ID).unwrap()), "{to}");
+        }
+    }
+}
