@@ -31,7 +31,7 @@ async fn main() -> common::Result {
         };
         let is_hopeless = matches!(error.kind(), ErrorKind::Missing | ErrorKind::Corrupt | ErrorKind::Malformed);
         let Some(raw) = error.record().filter(|_| is_hopeless) else {
-            eprintln!("Waiting: {error:#}");
+            eprintln!("Waiting: {error}");
             continue;
         };
         let copy = FutureRecord {

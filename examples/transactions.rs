@@ -25,7 +25,7 @@ async fn main() -> common::Result {
     for _ in 0..2 {
         producer.begin_transaction()?;
         if let Err(error) = invert_batch(&consumer, &producer).await {
-            eprintln!("Aborting: {error:#}");
+            eprintln!("Aborting: {error}");
             producer.abort_transaction(TIMEOUT).await?;
             rewind(&consumer)?;
             continue;
@@ -46,16 +46,21 @@ async fn invert_batch(consumer: &ClaimCheckConsumer, producer: &ClaimCheckProduc
     producer.send_offsets_to_transaction(&consumer.position()?, consumer.group_metadata()?, TIMEOUT).await?;
     loop {
         match producer.commit_transaction(TIMEOUT).await {
-            Err(error) if error.is_retriable() => eprintln!("Committing again: {error:#}"),
+            Err(error) if error.is_retriable() => eprintln!("Committing again: {error}"),
             outcome => return outcome,
         }
     }
 }
 
+/// Moves each partition that has been read from back to the group's offset.
 fn rewind(consumer: &ClaimCheckConsumer) -> Result<()> {
-    for partition in consumer.committed(TIMEOUT)?.elements() {
-        let offset = if partition.offset() == Offset::Invalid { Offset::Beginning } else { partition.offset() };
-        consumer.seek(partition.topic(), partition.partition(), offset, TIMEOUT)?;
+    let position = consumer.position()?;
+    for committed in consumer.committed(TIMEOUT)?.elements() {
+        let (topic, partition) = (committed.topic(), committed.partition());
+        if position.find_partition(topic, partition).is_some_and(|now| now.offset() != Offset::Invalid) {
+            let offset = if committed.offset() == Offset::Invalid { Offset::Beginning } else { committed.offset() };
+            consumer.seek(topic, partition, offset, TIMEOUT)?;
+        }
     }
     Ok(())
 }

@@ -47,14 +47,15 @@ pub enum ErrorKind {
 
 /// A failure: a [kind](Self::kind) for programs and a message for people.
 ///
-/// `{}` prints the message alone and `{:#}` adds its causes. Neither holds a secret.
+/// As in rdkafka and object_store, the message includes its cause. It holds no secret.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
 struct Details {
     kind: ErrorKind,
     message: String,
-    source: Option<Box<dyn StdError + Send + Sync>>,
+    /// The first cause that is not one of this crate's errors.
+    source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 impl Error {
@@ -94,7 +95,11 @@ impl Error {
         message: impl Into<String>,
         source: impl Into<Box<dyn StdError + Send + Sync>>,
     ) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), source: Some(source.into()) }))
+        let source = source.into();
+        let message = format!("{}: {source}", message.into());
+        let source =
+            source.downcast::<Self>().map_or_else(|foreign| Some(foreign.into()), |ours| ours.0.source.clone());
+        Self(Arc::new(Details { kind, message, source }))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -113,11 +118,10 @@ impl Error {
         Self::new(ErrorKind::Unsupported, format!("{what} needs kafka-claim-check's Cargo feature `{feature}`"))
     }
 
-    /// Adds a remark to the message of an error that has not been cloned yet.
-    pub(crate) fn remark(&mut self, remark: &str) {
-        if let Some(details) = Arc::get_mut(&mut self.0) {
-            details.message = format!("{} ({remark})", details.message);
-        }
+    /// The same error, with a remark after its message.
+    pub(crate) fn remark(&self, remark: &str) -> Self {
+        let Details { kind, message, source } = &*self.0;
+        Self(Arc::new(Details { kind: *kind, message: format!("{message} ({remark})"), source: source.clone() }))
     }
 
     /// The same kind of error, under a message that says where it happened.
@@ -128,23 +132,13 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)?;
-        if f.alternate() {
-            for cause in causes(self).skip(1) {
-                write!(f, ": {cause}")?;
-                // rdkafka's messages already hold their causes.
-                if cause.is::<KafkaError>() {
-                    break;
-                }
-            }
-        }
-        Ok(())
+        f.write_str(&self.0.message)
     }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self:#}", self.kind())
+        write!(f, "{:?}: {self}", self.kind())
     }
 }
 

@@ -5,11 +5,12 @@ mod framing;
 mod reader;
 
 use object_store::path::Path;
+use url::Url;
 
 pub(crate) use reader::{Claim, Reader};
 
 use crate::store::name::{ObjectId, topic_folder};
-use crate::{Error, PayloadStore, Result};
+use crate::{Error, Result};
 
 /// The format of bakdata's kafka-large-message-serde, which Kafka Streams and Connect users run.
 ///
@@ -44,15 +45,14 @@ impl Bakdata {
     }
 }
 
-/// Refuses a store whose objects the Java side could not read.
-pub(crate) fn check_writable(store: &PayloadStore) -> Result<()> {
-    if !["s3", "az", "gs"].contains(&store.home().base.url().scheme()) {
+/// Refuses objects that the Java side could not read.
+pub(crate) fn check_writable(place: &Url, encoded: bool) -> Result<()> {
+    if !["s3", "az", "gs"].contains(&place.scheme()) {
         return Err(Error::invalid(format!(
-            "the bakdata format can name objects on S3, Azure and GCS, not in {}",
-            store.base_url()
+            "the bakdata format can name objects on S3, Azure and GCS, not in {place}"
         )));
     }
-    if store.settings().encodes() {
+    if encoded {
         return Err(Error::invalid("the bakdata format cannot describe this store's compression or encryption"));
     }
     Ok(())

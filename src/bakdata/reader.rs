@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
-use futures::future::{self, BoxFuture};
+use futures::future::{self, BoxFuture, OptionFuture};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Bakdata;
 use super::codec::Codec;
@@ -20,8 +20,14 @@ use crate::{PayloadStore, Result};
 pub(crate) struct Reader {
     format: Bakdata,
     store: PayloadStore,
+    stored: Line,
+    /// What a compressed object inflates to shows only as it is read, so that is counted afterwards.
+    inflated: Line,
+}
+
+/// Room goes to downloads in the order that they started. Else later ones could keep it from the first for ever.
+struct Line {
     budget: Budget,
-    /// Room goes to downloads in the order that they started. Else later ones could keep it from the first for ever.
     turn: Arc<Mutex<()>>,
 }
 
@@ -39,7 +45,7 @@ struct Stored {
 
 impl Reader {
     pub(crate) fn new(format: Bakdata, store: PayloadStore, memory_budget: usize) -> Self {
-        Self { format, store, budget: Budget::new(memory_budget), turn: Arc::default() }
+        Self { format, store, stored: Line::new(memory_budget), inflated: Line::new(memory_budget) }
     }
 
     pub(crate) fn claim(&self, record: &Record) -> Result<Claim> {
@@ -53,21 +59,44 @@ impl Reader {
         Ok(Claim { key: locate(key)?, value: locate(value)? })
     }
 
-    /// The download takes its turn in this call, and not when it is first polled.
     pub(crate) fn fetch(&self, claim: &Claim, lazy: bool) -> BoxFuture<'static, Result<Fetched>> {
-        let mut turn = Box::pin(future::maybe_done(tokio::task::unconstrained(self.turn.clone().lock_owned())));
-        _ = turn.poll_unpin(&mut Context::from_waker(Waker::noop()));
-
-        let ([key, value], budget) = (claim.downloads(lazy).map(Option::<&Stored>::cloned), self.budget.clone());
+        let [key, value] = claim.downloads(lazy).map(Option::<&Stored>::cloned);
+        let is_compressed = key.iter().chain(&value).any(|stored| stored.codec.is_some());
+        let (to_download, to_inflate) = (self.stored.join(), is_compressed.then(|| self.inflated.join()));
         async move {
             let (key, value) = (measure(key).await?, measure(value).await?);
-            turn.as_mut().await;
+            let (turn, budget) = to_download.await;
             // A payload, and the ranges that it is put together from.
             let room = budget.take(key.iter().chain(&value).map(|(_, size)| size.saturating_mul(2)).sum()).await;
             drop(turn);
-            Ok(Fetched { key: read(key).await?, value: read(value).await?, _room: room })
+            let (key, value) = (download(key).await?, download(value).await?);
+
+            let turn = OptionFuture::from(to_inflate).await;
+            let (key, value) = (inflate(key).await?, inflate(value).await?);
+            let _room = match turn {
+                Some((_turn, budget)) => budget.take(key.iter().chain(&value).map(Vec::capacity).sum()).await,
+                None => room,
+            };
+            Ok(Fetched { key, value, _room })
         }
         .boxed()
+    }
+}
+
+impl Line {
+    fn new(bytes: usize) -> Self {
+        Self { budget: Budget::new(bytes), turn: Arc::default() }
+    }
+
+    /// Takes a place in this call, and not when first polled.
+    fn join(&self) -> impl Future<Output = (OwnedMutexGuard<()>, Budget)> + use<> {
+        let mut turn = Box::pin(future::maybe_done(tokio::task::unconstrained(self.turn.clone().lock_owned())));
+        _ = turn.poll_unpin(&mut Context::from_waker(Waker::noop()));
+        let budget = self.budget.clone();
+        async move {
+            turn.as_mut().await;
+            (turn.as_mut().take_output().expect("it has been awaited"), budget)
+        }
     }
 }
 
@@ -79,7 +108,9 @@ impl Claim {
     /// Streams a stored value.
     pub(crate) fn chunks(&self, budget: Budget) -> Option<Chunks> {
         let stored = self.value.stored()?.clone();
-        let open = async move { stored.object.size().await.map(|size| stored.chunks(size, budget)) };
+        let open = async move {
+            stored.object.size().await.map(|size| stored.decode(stored.object.clone().chunks(size, budget)))
+        };
         Some(stream::once(open).try_flatten().boxed())
     }
 
@@ -110,8 +141,7 @@ impl Side<Stored> {
 }
 
 impl Stored {
-    fn chunks(&self, size: u64, budget: Budget) -> Chunks {
-        let chunks = self.object.clone().chunks(size, budget);
+    fn decode(&self, chunks: Chunks) -> Chunks {
         match self.codec {
             Some(codec) => transform(chunks, self.object.uri.clone(), u64::MAX, move |stored| codec.reader(stored)),
             None => chunks,
@@ -125,10 +155,16 @@ async fn measure(stored: Option<Stored>) -> Result<Option<(Stored, usize)>> {
     Ok(Some((stored, size)))
 }
 
-async fn read(measured: Option<(Stored, usize)>) -> Result<Option<Vec<u8>>> {
+async fn download(measured: Option<(Stored, usize)>) -> Result<Option<(Stored, Vec<u8>)>> {
     let Some((stored, size)) = measured else { return Ok(None) };
-    // What a compressed object inflates to shows only as it is read.
-    let (chunks, mut len) = (stored.chunks(size as u64, Budget::unlimited()), 0);
+    let bytes = collect(stored.object.clone().chunks(size as u64, Budget::unlimited()), size).await?;
+    Ok(Some((stored, bytes)))
+}
+
+async fn inflate(downloaded: Option<(Stored, Vec<u8>)>) -> Result<Option<Vec<u8>>> {
+    let Some((stored, bytes)) = downloaded else { return Ok(None) };
+    let (size, mut len) = (bytes.len(), 0);
+    let chunks = stored.decode(stream::iter((size > 0).then(|| Ok(bytes.into()))).boxed());
     let within_limit = chunks.and_then(move |chunk| {
         len += chunk.len() as u64;
         future::ready(stored.object.fit_in_memory(len).map(|_| chunk))

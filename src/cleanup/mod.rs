@@ -14,7 +14,7 @@
 //! println!("freed {} bytes", collected.garbage.bytes);
 //!
 //! for fault in Verify::new("videos").run(&cluster, &store).await?.faults {
-//!     println!("partition {}, offset {}: {:#}", fault.partition, fault.offset, fault.error);
+//!     println!("partition {}, offset {}: {}", fault.partition, fault.offset, fault.error);
 //! }
 //! # Ok(()) }
 //! ```

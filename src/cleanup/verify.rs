@@ -87,15 +87,16 @@ impl Verify {
             queue.blocking_send((record.partition(), record.offset(), reference)).map_err(|_| cancelled())
         });
         let checks = stream::poll_fn(move |cx| queued.poll_recv(cx)).map(|marked| self.check(store, marked));
-        let tally = checks.buffer_unordered(store.settings().concurrency).try_fold(
-            Verified::default(),
-            |mut verified, fault| async move {
+        let mut checks = checks.buffer_unordered(store.settings().concurrency).boxed();
+        let tally = async {
+            let mut verified = Verified::default();
+            while let Some(fault) = checks.try_next().await? {
                 verified.references += 1;
                 verified.faults.extend(fault);
                 self.observer.report(Progress::Checked(verified.references));
-                Ok(verified)
-            },
-        );
+            }
+            Ok(verified)
+        };
         // The queue closes when its sender is dropped, which ends the checks.
         let ((), mut verified) = tokio::try_join!(async { scan.await.map(drop) }, tally)?;
 

@@ -15,9 +15,10 @@ use super::buffer::{Buffer, Limits};
 use super::claim::Resolver;
 use super::engine::{DoneWhen, Engine, State};
 use super::poll::Signal;
+use super::waits::Waits;
 use super::{ClaimCheckConsumer, LazyConsumer};
 use crate::budget::Budget;
-use crate::kafka::config;
+use crate::kafka::{config, properties};
 use crate::{Error, PayloadStore, Result};
 
 const AUTO_STORE: &str = "enable.auto.offset.store";
@@ -82,7 +83,8 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
 
     /// Reads the records of bakdata's Java serde, beside this crate's own references.
     ///
-    /// Their downloads have a [memory budget](Self::memory_budget) of their own, of the same size.
+    /// Their downloads have a [memory budget](Self::memory_budget) of their own, of the same size. Compressed
+    /// payloads have another, and the one being decompressed comes on top.
     #[cfg(feature = "bakdata")]
     pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
         self.bakdata = Some(format);
@@ -142,9 +144,15 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         let (signal, context) = (Arc::<Signal>::default(), client.context().clone());
         let engine = Arc::new(Engine {
             client: RwLock::new(Some(Arc::new(client))),
-            state: Mutex::new(State { buffer, last_poll: Instant::now(), dropped: Vec::new() }),
+            state: Mutex::new(State {
+                buffer,
+                last_poll: Instant::now(),
+                dropped: Vec::new(),
+                has_acknowledged: false,
+            }),
             waker: signal.clone().into(),
             signal,
+            waits: Waits::new(),
             resolver,
             done_when,
             poll_period: Duration::from_secs(1).min(max_poll_interval / 4),
@@ -165,8 +173,8 @@ impl<C: ConsumerContext + 'static> Source<C> {
             Self::Existing(client) => Ok((client, false)),
             Self::Config(mut config, context) => {
                 // librdkafka has several spellings of `true`, so it does the reading.
-                let auto_store = config.create_native_config().and_then(|native| native.get(AUTO_STORE));
-                let auto_store = auto_store.map_err(config::rejected)?.starts_with("true");
+                let auto_store =
+                    properties::parse(&config)?.get(AUTO_STORE).map_err(config::rejected)?.starts_with("true");
                 let client = config.set(AUTO_STORE, "false").create_with_context(context).map_err(config::rejected)?;
                 Ok((client, auto_store))
             }
@@ -186,6 +194,6 @@ fn auto_store_is_on() -> Error {
         "this consumer stores offsets as it fetches, so records read ahead could be committed and lost. \
          Use `ClaimCheckConsumer::from_config(&config, store)`; or create it with \
          `.set(\"enable.auto.offset.store\", \"false\")` and call `ack()` on each message; or give up read-ahead \
-         with `ClaimCheckConsumer::builder_from(consumer, store).accept_auto_store(true).build()`",
+         with `ClaimCheckConsumer::builder_from_consumer(consumer, store).accept_auto_store(true).build()`",
     )
 }

@@ -18,6 +18,7 @@ use super::claim::{Claim, Fetched, Resolver, Unread};
 use super::poll::Signal;
 use super::receipt::{Origin, Receipt};
 use super::record::Record;
+use super::waits::Waits;
 use super::{RecvError, expiry};
 use crate::telemetry::{self, Direction};
 use crate::{Error, ErrorKind, Result};
@@ -31,6 +32,7 @@ pub(super) struct Engine<C: ConsumerContext + 'static> {
     pub(super) state: Mutex<State>,
     pub(super) signal: Arc<Signal>,
     pub(super) waker: Waker,
+    pub(super) waits: Waits<Result<Handover, RecvError>>,
     pub(super) resolver: Resolver,
     pub(super) done_when: DoneWhen,
     /// The longest that the client goes unpolled while the application waits.
@@ -45,6 +47,8 @@ pub(super) struct State {
     pub(super) buffer: Buffer<Slot, RecvError>,
     pub(super) last_poll: Instant,
     pub(super) dropped: Vec<Stub>,
+    /// Whether the application marks records done here, and not just in its transactions.
+    pub(super) has_acknowledged: bool,
 }
 
 /// When a record counts as done, besides when it is acknowledged.
@@ -75,13 +79,24 @@ pub(super) struct Handover {
 
 impl<C: ConsumerContext + 'static> Engine<C> {
     pub(super) fn client(&self) -> Result<Arc<StreamConsumer<C>>> {
-        self.client.read().clone().ok_or_else(|| Error::new(ErrorKind::Closed, "the consumer has been closed"))
+        self.client.read().clone().ok_or_else(closed)
     }
 
     /// All state is in `self`, which is what makes this cancel safe.
     pub(super) async fn recv(self: &Arc<Self>) -> Result<Handover, RecvError> {
         let client = self.client().map_err(RecvError::other)?;
         self.finish_dropped(&client);
+        let now = Instant::now();
+        self.pump(&client, &mut client.stream(), now);
+        if let Some(next) = self.hand_over(&client, now) {
+            return next;
+        }
+        drop(client);
+        self.waits.run(self.clone().wait().boxed()).await.unwrap_or_else(|| Err(RecvError::other(closed())))
+    }
+
+    async fn wait(self: Arc<Self>) -> Result<Handover, RecvError> {
+        let client = self.client().map_err(RecvError::other)?;
         // It must live while we wait, or the client forgets whom to wake.
         let mut stream = client.stream();
         loop {
@@ -182,23 +197,33 @@ impl<C: ConsumerContext + 'static> Engine<C> {
 impl<C: ConsumerContext + 'static> Origin for Engine<C> {
     fn finish(&self, stub: Stub) {
         if let Ok(client) = self.client() {
-            self.store_offset(&client, self.state.lock().buffer.finish(stub));
+            let mut state = self.state.lock();
+            state.has_acknowledged = true;
+            self.store_offset(&client, state.buffer.finish(stub));
         }
     }
 
-    fn dropped(&self, stub: Stub) {
-        self.state.lock().dropped.push(stub);
+    fn dropped(&self, stub: Stub, read_failed: bool) {
+        let mut state = self.state.lock();
+        if !read_failed {
+            state.dropped.push(stub);
+        } else if let Some(PartitionId { topic, number: partition }) = state.buffer.partition(stub.tenure) {
+            let offset = stub.span.end - 1;
+            tracing::warn!(?topic, partition, offset, "nothing past a record dropped after a failed read is committed");
+        }
     }
 
     fn keep_alive(self: Arc<Self>) {
-        if self.state.lock().last_poll.elapsed() < self.poll_period / 8 {
+        if self.state.lock().last_poll.elapsed() < self.poll_period / 8 || self.polling.is_locked() {
             return;
         }
-        // Whoever holds the lock is polling already, and may be in a callback that waits for this very read.
-        if let (Ok(client), Some(_polling)) = (self.client(), self.polling.try_lock()) {
-            self.pump(&client, &mut client.stream(), Instant::now());
-            self.signal.changed.notify_waiters();
-        }
+        // Not within the read: a rebalance callback may wait for that very read to end.
+        self.runtime.clone().spawn_blocking(move || {
+            if let (Some(_polling), Ok(client)) = (self.polling.try_lock(), self.client()) {
+                self.pump(&client, &mut client.stream(), Instant::now());
+                self.signal.changed.notify_waiters();
+            }
+        });
     }
 
     fn explain_missing(
@@ -209,6 +234,10 @@ impl<C: ConsumerContext + 'static> Origin for Engine<C> {
     ) -> BoxFuture<'static, Error> {
         expiry::explain_missing(Arc::downgrade(&self), partition, address, missing).boxed()
     }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the consumer has been closed")
 }
 
 /// A task of its own, so that it survives a cancelled `recv`. Dropping the record aborts it.

@@ -13,8 +13,6 @@ use crate::{Error, ErrorKind};
 ///
 /// A [`record`](Self::record) blocks its partition, and is retried, until it resolves or you
 /// [`skip`](crate::ClaimCheckConsumer::skip) it. Either way, go on calling `recv`.
-///
-/// `{}` prints the message alone and `{:#}` adds its causes.
 #[derive(Clone)]
 pub struct RecvError {
     error: Error,

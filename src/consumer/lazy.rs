@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Context;
 use std::time::Duration;
 
-use futures::{StreamExt, future, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use rdkafka::message::{OwnedHeaders, OwnedMessage};
 use rdkafka::{Message, Timestamp};
 use tokio::time::{Interval, MissedTickBehavior};
@@ -14,7 +15,7 @@ use super::buffer::{Address, PartitionId};
 use super::claim::Unread;
 use super::receipt::Receipt;
 use super::record::Record;
-use crate::store::{Chunks, Heartbeat};
+use crate::store::{Chunks, Watcher};
 use crate::{Error, ErrorKind, PayloadReader, Reference};
 
 /// How often a read in progress polls the Kafka client.
@@ -37,8 +38,9 @@ impl LazyMessage {
     /// Reads the payload from its start, wherever it is. `None` for a tombstone.
     ///
     /// While the reader is being polled it keeps the consumer in its group, and the record counts as dropped
-    /// only once its readers are. After a failed read, dropping does not mark the record done: read it again,
-    /// or [`ack`](Self::ack) it to pass over it. [`Expired`](ErrorKind::Expired) is no such failure.
+    /// only once its readers are. After a failed read or an unfinished save, dropping does not mark the record
+    /// done, and its partition's offset stays behind it: read it again, or [`ack`](Self::ack) it to pass over it.
+    /// [`Expired`](ErrorKind::Expired) is no such failure.
     pub fn reader(&self) -> Option<PayloadReader> {
         let (chunks, size) = match (&self.unread, &self.record.value) {
             (Some(unread), _) => (unread.chunks(), unread.size()),
@@ -46,13 +48,16 @@ impl LazyMessage {
             (None, None) => return None,
         };
         let chunks = match &self.receipt {
-            Some(receipt) => report_to(receipt.clone(), self.partition_id(), chunks),
+            Some(receipt) => explain_if_missing(receipt.clone(), self.partition_id(), chunks),
             None => chunks,
         };
-        Some(PayloadReader::new(chunks, size, self.receipt.clone().map(heartbeat)))
+        let heartbeat = self.receipt.clone().map(|receipt| Box::new(Heartbeat { receipt, timer: None }) as _);
+        Some(PayloadReader::new(chunks, size, heartbeat))
     }
 
-    /// The reference that the record carried, if it carried one. Forward it to pass the payload on unread.
+    /// The reference that the record carried, if it carried one.
+    ///
+    /// Give a clone to [`send_payload`](crate::ClaimCheckProducer::send_payload) to pass the payload on unread.
     pub fn reference(&self) -> Option<&Reference> {
         self.unread.as_ref()?.reference()
     }
@@ -113,12 +118,16 @@ impl fmt::Debug for LazyMessage {
 }
 
 /// It beats only when the reader is polled, so a stuck application still trips `max.poll.interval.ms`.
-fn heartbeat(receipt: Arc<Receipt>) -> Heartbeat {
-    let mut timer: Option<Interval> = None;
-    Box::new(move |cx| {
+struct Heartbeat {
+    receipt: Arc<Receipt>,
+    timer: Option<Interval>,
+}
+
+impl Watcher for Heartbeat {
+    fn polled(&mut self, cx: &mut Context<'_>) {
         // The first poll beats too, or a long run of short reads never would.
-        let mut is_due = timer.is_none();
-        let timer = timer.get_or_insert_with(|| {
+        let mut is_due = self.timer.is_none();
+        let timer = self.timer.get_or_insert_with(|| {
             let mut timer = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
             timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
             timer
@@ -126,26 +135,24 @@ fn heartbeat(receipt: Arc<Receipt>) -> Heartbeat {
         while timer.poll_tick(cx).is_ready() {
             is_due = true;
         }
-        if is_due && let Some(origin) = receipt.origin.upgrade() {
+        if is_due && let Some(origin) = self.receipt.origin.upgrade() {
             origin.keep_alive();
         }
-    })
+    }
+
+    fn owes_payload(&mut self, owes: bool) {
+        self.receipt.read_failed.store(owes, Ordering::Relaxed);
+    }
 }
 
-/// Tells the receipt how the read ended.
-fn report_to(receipt: Arc<Receipt>, partition: PartitionId, chunks: Chunks) -> Chunks {
-    stream::try_unfold((chunks, receipt, partition), async |(mut chunks, receipt, partition)| {
-        let next = match chunks.next().await.transpose() {
-            Err(error) if error.kind() == ErrorKind::Missing => Err(explain(&receipt, partition.clone(), error).await),
-            next => next,
-        };
-        if !matches!(next, Ok(Some(_))) {
-            let failed = next.as_ref().is_err_and(|error| error.kind() != ErrorKind::Expired);
-            receipt.read_failed.store(failed, Ordering::Relaxed);
+fn explain_if_missing(receipt: Arc<Receipt>, partition: PartitionId, chunks: Chunks) -> Chunks {
+    let explained = chunks.or_else(move |error| {
+        let (receipt, partition) = (receipt.clone(), partition.clone());
+        async move {
+            Err(if error.kind() == ErrorKind::Missing { explain(&receipt, partition, error).await } else { error })
         }
-        Ok(next?.map(|chunk| (chunk, (chunks, receipt, partition))))
-    })
-    .boxed()
+    });
+    explained.boxed()
 }
 
 async fn explain(receipt: &Receipt, partition: PartitionId, missing: Error) -> Error {

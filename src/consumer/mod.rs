@@ -16,6 +16,7 @@ mod partitions;
 mod poll;
 mod receipt;
 mod record;
+mod waits;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -53,6 +54,7 @@ use engine::{Engine, Handover};
 ///
 /// Rebalance callbacks work as before, and may commit with `commit_consumer_state`. The `BaseConsumer` that they
 /// get is behind the read-ahead: do not poll it, commit its `position`, or move a partition that stays assigned.
+/// They run within `recv`, or on a blocking thread during a lazy read.
 ///
 /// Dropping the consumer blocks until it has left its group, as in rdkafka. [`close`](Self::close) does not.
 pub struct ClaimCheckConsumer<C: ConsumerContext + 'static = DefaultConsumerContext, M = ClaimCheckMessage> {
@@ -116,11 +118,11 @@ impl<C: ConsumerContext + 'static> ClaimCheckConsumer<C> {
     ///
     /// As [`ConsumerBuilder::build`].
     pub fn new(consumer: StreamConsumer<C>, store: PayloadStore) -> Result<Self> {
-        Self::builder_from(consumer, store).build()
+        Self::builder_from_consumer(consumer, store).build()
     }
 
     /// Like [`new`](Self::new), with options.
-    pub fn builder_from(consumer: StreamConsumer<C>, store: PayloadStore) -> ConsumerBuilder<C> {
+    pub fn builder_from_consumer(consumer: StreamConsumer<C>, store: PayloadStore) -> ConsumerBuilder<C> {
         ConsumerBuilder::new(Source::Existing(consumer), store)
     }
 }

@@ -10,7 +10,7 @@ use rdkafka::util::Timeout;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::buffer::{PartitionId, Stub};
-use super::engine::DoneWhen;
+use super::engine::{DoneWhen, Engine, State};
 use super::{ClaimCheckConsumer, Received};
 use crate::{Error, ErrorKind, Result};
 
@@ -30,7 +30,13 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     /// After a revoke or a seek it fails with `AssignmentLost`, rather than move the group back.
     pub fn commit_message(&self, message: &M, mode: CommitMode) -> Result<()> {
         let _committing = self.engine.committing.lock();
-        let done = self.finish_through(message.stub())?;
+        let mut done = self.finish_through(message.stub())?;
+        if let (DoneWhen::HandedOver, Some(stub), Some((_, offset))) =
+            (self.engine.done_when, message.stub(), &mut done)
+        {
+            // Later records count as done too, and their work may not be.
+            *offset = self.engine.state.lock().buffer.commit_through(stub);
+        }
         self.asking("cannot commit", |client| {
             let (partition, offset) = done.ok_or(KafkaError::ConsumerCommit(RDKafkaErrorCode::AssignmentLost))?;
             let mut list = TopicPartitionList::with_capacity(1);
@@ -42,7 +48,8 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     /// Marks the records up to and including `offset` done, as far as they have been handed over.
     pub fn store_offset(&self, topic: &str, partition: i32, offset: i64) -> Result<()> {
         let client = self.engine.client()?;
-        let buffer = &mut self.engine.state.lock().buffer;
+        let State { buffer, has_acknowledged, .. } = &mut *self.engine.state.lock();
+        *has_acknowledged = true;
         let done =
             buffer.tenure(topic, partition).and_then(|tenure| buffer.finish_through(tenure, offset.saturating_add(1)));
         self.engine.store_offset(&client, done);
@@ -107,11 +114,10 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     /// Once polled, closing goes on in the background.
     pub async fn close(&self) -> Result<()> {
         let Some(client) = self.take_client() else { return Ok(()) };
-        let commit = matches!(self.engine.done_when, DoneWhen::Dropped | DoneWhen::Acknowledged);
-        let (closed, outcome) = tokio::sync::oneshot::channel();
+        let (engine, (closed, outcome)) = (self.engine.clone(), tokio::sync::oneshot::channel());
         // Not on tokio's pool, whose shutdown would wait for a broker that has gone.
         let closing =
-            thread::Builder::new().name("claim-check-close".into()).spawn(move || closed.send(leave(client, commit)));
+            thread::Builder::new().name("claim-check-close".into()).spawn(move || closed.send(leave(&engine, client)));
         closing.map_err(|error| Error::io("cannot start a thread", error))?;
         match tokio::time::timeout(CLOSE_WITHIN, outcome).await {
             Ok(Ok(result)) => result.map_err(|error| Error::kafka("cannot commit before closing", error)),
@@ -124,15 +130,23 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
 
     fn finish_through(&self, stub: Option<Stub>) -> Result<Option<(PartitionId, i64)>> {
         let client = self.engine.client()?;
-        let buffer = &mut self.engine.state.lock().buffer;
+        let State { buffer, has_acknowledged, .. } = &mut *self.engine.state.lock();
+        *has_acknowledged = true;
         let done = stub.and_then(|stub| buffer.finish_through(stub.tenure, stub.span.end));
         self.engine.store_offset(&client, done);
         Ok(done.map(|(partition, offset)| (partition.clone(), offset)))
     }
 }
 
-fn leave<C: ConsumerContext>(mut client: Arc<StreamConsumer<C>>, commit: bool) -> KafkaResult<()> {
-    // A `recv` that has just been woken may still hold the client.
+fn leave<C: ConsumerContext>(engine: &Engine<C>, mut client: Arc<StreamConsumer<C>>) -> KafkaResult<()> {
+    let commit = match engine.done_when {
+        DoneWhen::Dropped => true,
+        // A skipped record's offset alone could be far behind what transactions have committed.
+        DoneWhen::Acknowledged => engine.state.lock().has_acknowledged,
+        DoneWhen::HandedOver | DoneWhen::Polled => false,
+    };
+    engine.waits.drop_all();
+    // A call on another thread may still hold the client.
     while Arc::get_mut(&mut client).is_none() {
         thread::sleep(Duration::from_millis(5));
     }

@@ -1,7 +1,7 @@
 //! Polling the Kafka client into the buffer.
 //!
-//! The client is polled only on the application's behalf, never from a task of ours. So rebalance callbacks run
-//! where they would without the wrapper, and a stuck application still trips `max.poll.interval.ms`.
+//! The client is polled only while the application waits in `recv` or reads a lazy payload.
+//! So a stuck application still trips `max.poll.interval.ms`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

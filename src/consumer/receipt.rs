@@ -12,8 +12,8 @@ use crate::Error;
 pub(super) trait Origin: Send + Sync {
     fn finish(&self, stub: Stub);
 
-    /// The record is to count as done when the application next asks for one.
-    fn dropped(&self, stub: Stub);
+    /// The record is to count as done when the application next asks for one, unless its read failed.
+    fn dropped(&self, stub: Stub, read_failed: bool);
 
     /// Polls the client, so that a long read does not cost the group membership.
     fn keep_alive(self: Arc<Self>);
@@ -52,9 +52,11 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        let is_done = self.done_when_dropped && !*self.acknowledged.get_mut() && !*self.read_failed.get_mut();
-        if is_done && let Some(origin) = self.origin.upgrade() {
-            origin.dropped(self.stub);
+        if !self.done_when_dropped || *self.acknowledged.get_mut() {
+            return;
+        }
+        if let Some(origin) = self.origin.upgrade() {
+            origin.dropped(self.stub, *self.read_failed.get_mut());
         }
     }
 }

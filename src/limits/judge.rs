@@ -179,7 +179,7 @@ impl Judge<'_> {
     ) -> Finding {
         match setting {
             Ok(setting) => self.known(scope, *setting, rule),
-            Err(error) => finding(scope, name, None, Some(unknown(format!("{error:#}")))),
+            Err(error) => finding(scope, name, None, Some(unknown(error.to_string()))),
         }
     }
 }

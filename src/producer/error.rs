@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 
 /// A record that was not acknowledged, with the reason.
 ///
-/// `{}` prints the message alone and `{:#}` adds its causes.
+/// In a transaction, any such error means that the commit will fail, and that you must abort.
 pub struct SendError(Box<Details>);
 
 struct Details {
@@ -88,7 +88,7 @@ impl SendError {
 
     pub(super) fn with_object(mut self, uri: Option<String>) -> Self {
         if let Some(uri) = &uri {
-            self.0.error.remark(&format!("its object {uri} is left for cleanup"));
+            self.0.error = self.0.error.remark(&format!("its object {uri} is left for cleanup"));
         }
         self.0.object_uri = uri;
         self

@@ -28,7 +28,16 @@ impl Format {
         match self {
             Self::ClaimCheck => Ok(()),
             #[cfg(feature = "bakdata")]
-            Self::Bakdata(_) => crate::bakdata::check_writable(store),
+            Self::Bakdata(_) => crate::bakdata::check_writable(store.home().base.url(), store.settings().encodes()),
+        }
+    }
+
+    #[cfg_attr(not(feature = "bakdata"), allow(unused_variables))]
+    pub(super) fn check_reference(self, reference: &Reference) -> Result<()> {
+        match self {
+            Self::ClaimCheck => Ok(()),
+            #[cfg(feature = "bakdata")]
+            Self::Bakdata(_) => crate::bakdata::check_writable(&reference.uri, !reference.encoding.is_plain()),
         }
     }
 

@@ -130,7 +130,7 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         self.0.submit(as_bytes(record), Owned::default(), Timeout::Never).await
     }
 
-    /// Like [`send`](Self::send), for owned bytes, a file, a reader or an existing object: see [`Payload`].
+    /// Like [`send`](Self::send), for owned bytes, a file, a reader, an existing object or a reference: see [`Payload`].
     ///
     /// A file or reader is uploaded as it is read, in constant memory, and a short one still goes inline.
     /// It takes its place in the order once it has been read to its end, so a slow source holds up nobody.

@@ -148,6 +148,10 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        // A progress callback or a store's client has panicked, and the transaction must not commit without it.
+        if std::thread::panicking() {
+            _ = self.epoch.first_failure.set(Error::new(ErrorKind::Aborted, "a record's send panicked"));
+        }
         self.leave(self.memory_lane);
     }
 }

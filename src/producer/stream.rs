@@ -13,7 +13,7 @@ use super::submit::Owned;
 use super::{DeliveryFuture, SendError, Shared};
 use crate::reference::is_marked;
 use crate::store::{Opened, Progress};
-use crate::{Error, ErrorKind, Payload, Result};
+use crate::{Error, ErrorKind, Payload, Reference, Result};
 
 enum Read {
     /// Short enough to be treated like any payload in memory.
@@ -62,11 +62,10 @@ impl<C: ClientContext + 'static> Shared<C> {
             (Opened::Existing(url), progress) => {
                 require_unmarked(record)?;
                 let reference = self.store.refer_to(&url, self.budget.clone(), progress).await?;
-                if reference.size() == 0 {
-                    return Ok(Read::Whole(Bytes::new(), Progress::default()));
-                }
-                self.policy.require_fit(envelope, reference.record_len())?;
-                return Ok(Read::Stored(Cargo::Existing(reference)));
+                return self.refer(record, reference);
+            }
+            (Opened::Reference(reference), _) => {
+                return require_unmarked(record).and_then(|()| self.refer(record, reference));
             }
         };
 
@@ -98,6 +97,15 @@ impl<C: ClientContext + 'static> Shared<C> {
             self.require_fresh(upload.id())?;
             upload = upload.write(chunk).await?;
         }
+    }
+
+    fn refer(&self, record: &Borrowed<'_>, reference: Reference) -> Result<Read> {
+        if reference.size() == 0 {
+            return Ok(Read::Whole(Bytes::new(), Progress::default()));
+        }
+        self.format.check_reference(&reference)?;
+        self.policy.require_fit(envelope(record), reference.record_len())?;
+        Ok(Read::Stored(Cargo::Existing(reference)))
     }
 }
 

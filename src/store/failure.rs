@@ -35,7 +35,10 @@ pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -
         _ if ["401", "403"].contains(&status) || ["ExpiredToken", "InvalidToken"].contains(&code) => ErrorKind::Denied,
         _ if status == "400" && code != "RequestTimeout" => ErrorKind::InvalidInput,
         _ if text.contains("AccessControlException") => ErrorKind::Denied,
+        // No file can have such a name, so asking again is no use.
+        _ if text.contains("Filenames containing trailing") => ErrorKind::Missing,
         _ => match io_kind {
+            Some(io::ErrorKind::InvalidFilename) => ErrorKind::Missing,
             Some(io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) => ErrorKind::Denied,
             Some(io::ErrorKind::NotADirectory) => ErrorKind::InvalidInput,
             _ => ErrorKind::Unavailable,

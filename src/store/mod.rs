@@ -40,7 +40,7 @@ pub(crate) use download::Download;
 pub(crate) use failure::describe;
 pub(crate) use object::{Chunks, Object};
 pub(crate) use payload::{Opened, Progress};
-pub(crate) use reader::Heartbeat;
+pub(crate) use reader::Watcher;
 pub(crate) use upload::Upload;
 #[cfg(feature = "bakdata")]
 pub(crate) use {
@@ -151,6 +151,7 @@ impl PayloadStore {
     pub async fn offload<'a>(&self, topic: &str, payload: impl Into<Payload<'a>>) -> Result<Reference> {
         let (mut stream, progress) = match payload.into().open().await? {
             (Opened::Existing(url), progress) => return self.refer_to(&url, Budget::unlimited(), progress).await,
+            (Opened::Reference(reference), _) => return Ok(reference),
             (Opened::Stream(stream), progress) => (stream, progress),
         };
         let id = ObjectId::new();

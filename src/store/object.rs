@@ -79,7 +79,7 @@ impl Object {
         let options = GetOptions::new().with_range((range.start > 0).then(|| range.clone()));
         let response = patience.answer(&action, self.client.get_opts(&self.path, options)).await?;
         if response.meta.size != size {
-            return Err(corrupt(&self.uri, format_args!("it has {} bytes instead of {size}", response.meta.size)));
+            return Err(self.corrupt(format_args!("it has {} bytes instead of {size}", response.meta.size)));
         }
 
         let goal = buffer.len() + (range.end - range.start) as usize;
@@ -100,6 +100,10 @@ impl Object {
             return Err(Error::caused_by(ErrorKind::Unavailable, action, "the object ended early"));
         }
         Ok(())
+    }
+
+    pub(crate) fn corrupt(&self, why: impl std::fmt::Display) -> Error {
+        corrupt(&self.uri, why)
     }
 
     fn reading(&self) -> String {

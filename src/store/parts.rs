@@ -35,7 +35,8 @@ impl PartSizes {
 
     pub(super) fn of(self, index: u64) -> Result<usize> {
         if index >= MAX_PARTS {
-            let message = format!("the stream is too long for {MAX_PARTS} parts: give its length with `Payload::len`");
+            let message =
+                format!("the stream is too long for {MAX_PARTS} parts: give its length with `Payload::with_len`");
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         let growth = index.saturating_sub(self.equal_parts) / PARTS_PER_STEP * MIB;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::buffer::{Buffer, Pool};
-use crate::{Error, ErrorKind, Result, task};
+use crate::{Error, ErrorKind, Reference, Result, task};
 
 /// Large enough that a trip to another thread costs little, and small enough to stay in cache.
 pub(super) const CHUNK_SIZE: usize = 2 << 20;
@@ -35,6 +35,7 @@ enum Source<'a> {
     File(PathBuf),
     Reader(Pin<Box<dyn AsyncRead + Send + 'a>>),
     Existing(String),
+    Reference(Box<Reference>),
 }
 
 impl<'a> Payload<'a> {
@@ -43,7 +44,7 @@ impl<'a> Payload<'a> {
         Self::new(Source::File(path.into()))
     }
 
-    /// All that a reader gives. Without [`len`](Self::len) that can be up to 1 TiB.
+    /// All that a reader gives. Without [`with_len`](Self::with_len) that can be up to 1 TiB.
     pub fn reader(reader: impl AsyncRead + Send + 'a) -> Self {
         Self::new(Source::Reader(Box::pin(reader)))
     }
@@ -58,7 +59,7 @@ impl<'a> Payload<'a> {
 
     /// States the length of a file or reader. One that gives any other number of bytes then fails, unsent.
     #[must_use]
-    pub fn len(mut self, bytes: u64) -> Self {
+    pub fn with_len(mut self, bytes: u64) -> Self {
         self.len = Some(bytes);
         self
     }
@@ -74,9 +75,10 @@ impl<'a> Payload<'a> {
         Self { source, len: None, progress: Progress::default() }
     }
 
-    /// The bytes, if they are in memory.
+    /// The bytes, if they are in memory and as long as was stated.
     pub(crate) fn bytes(&self) -> Option<&Bytes> {
-        if let Source::Bytes(bytes) = &self.source { Some(bytes) } else { None }
+        let Source::Bytes(bytes) = &self.source else { return None };
+        self.len.is_none_or(|stated| stated == bytes.len() as u64).then_some(bytes)
     }
 
     pub(crate) fn into_progress(self) -> Progress {
@@ -86,6 +88,7 @@ impl<'a> Payload<'a> {
     pub(crate) async fn open(self) -> Result<(Opened<'a>, Progress)> {
         let (input, len) = match self.source {
             Source::Existing(url) => return Ok((Opened::Existing(url), self.progress)),
+            Source::Reference(reference) => return Ok((Opened::Reference(*reference), self.progress)),
             Source::Bytes(bytes) => (Input::Bytes(bytes.clone()), Some(bytes.len() as u64)),
             Source::Reader(reader) => (Input::Reader(reader), None),
             Source::File(path) => {
@@ -123,6 +126,13 @@ impl From<Vec<u8>> for Payload<'_> {
     }
 }
 
+/// Passes a stored payload on, unread. Tell [cleanup](crate::cleanup::Gc::also_scan) about the topic that it goes to.
+impl From<Reference> for Payload<'_> {
+    fn from(reference: Reference) -> Self {
+        Self::new(Source::Reference(Box::new(reference)))
+    }
+}
+
 impl fmt::Debug for Payload<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Payload").field("len", &self.len).finish_non_exhaustive()
@@ -147,6 +157,7 @@ impl Progress {
 pub(crate) enum Opened<'a> {
     Stream(Stream<'a>),
     Existing(String),
+    Reference(Reference),
 }
 
 pub(crate) struct Stream<'a> {

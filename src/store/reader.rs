@@ -12,10 +12,16 @@ use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
 use super::buffer::Buffer;
 use super::object::Chunks;
-use crate::{Error, Result, task};
+use crate::{Error, ErrorKind, Result, task};
 
-/// Runs each time a reader is polled, and may arrange for it to be polled again.
-pub(crate) type Heartbeat = Box<dyn FnMut(&mut Context<'_>) + Send>;
+/// Whoever has a stake in a read.
+pub(crate) trait Watcher: Send {
+    /// Runs each time the reader is polled, and may arrange for it to be polled again.
+    fn polled(&mut self, cx: &mut Context<'_>);
+
+    /// Whether the reader has failed to deliver the payload, as things stand.
+    fn owes_payload(&mut self, owes: bool);
+}
 
 /// Streams one payload in constant memory, and verifies it on the way.
 ///
@@ -28,7 +34,7 @@ pub struct PayloadReader {
     consumed: usize,
     /// Kept, so that a second read does not take a failure for the end.
     failure: Option<Error>,
-    heartbeat: Option<Heartbeat>,
+    watcher: Option<Box<dyn Watcher>>,
 }
 
 impl PayloadReader {
@@ -61,8 +67,16 @@ impl PayloadReader {
     ///
     /// Dropped early, it removes its temporary file. The destination is then untouched, or whole.
     pub async fn save(mut self, path: impl AsRef<Path>) -> Result<()> {
-        let failed = |error: io::Error| Error::io(format!("cannot write {:?}", path.as_ref()), error);
-        let destination = std::path::absolute(&path).map_err(failed)?;
+        // So that a cancelled save is not taken for a finished one.
+        self.tell(true);
+        let saved = self.write_to(path.as_ref()).await;
+        self.tell(is_owed(saved.as_ref().err()));
+        saved
+    }
+
+    async fn write_to(&mut self, path: &Path) -> Result<()> {
+        let failed = |error: io::Error| Error::io(format!("cannot write {path:?}"), error);
+        let destination = std::path::absolute(path).map_err(failed)?;
         let folder = destination.parent().unwrap_or(&destination).to_owned();
 
         let beside = folder.clone();
@@ -82,8 +96,8 @@ impl PayloadReader {
         self.while_alive(publish).await?.map_err(failed)
     }
 
-    pub(crate) fn new(chunks: Chunks, size: Option<u64>, heartbeat: Option<Heartbeat>) -> Self {
-        Self { chunks: chunks.fuse().boxed(), size, current: Buffer::default(), consumed: 0, failure: None, heartbeat }
+    pub(crate) fn new(chunks: Chunks, size: Option<u64>, watcher: Option<Box<dyn Watcher>>) -> Self {
+        Self { chunks: chunks.fuse().boxed(), size, current: Buffer::default(), consumed: 0, failure: None, watcher }
     }
 
     /// Whether there are bytes to read.
@@ -100,7 +114,7 @@ impl PayloadReader {
         Poll::Ready(self.failure.clone().map_or(Ok(!self.current.is_empty()), Err))
     }
 
-    /// Blocking work, with the heartbeat going on: syncing a large file can take minutes.
+    /// Blocking work, with the watcher kept informed: syncing a large file can take minutes.
     async fn while_alive<T: Send + 'static>(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         let mut work = std::pin::pin!(task::blocking(work));
         poll_fn(|cx| {
@@ -111,16 +125,30 @@ impl PayloadReader {
     }
 
     fn beat(&mut self, cx: &mut Context<'_>) {
-        if let Some(heartbeat) = &mut self.heartbeat {
-            heartbeat(cx);
+        if let Some(watcher) = &mut self.watcher {
+            watcher.polled(cx);
         }
     }
+
+    fn tell(&mut self, owes_payload: bool) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.owes_payload(owes_payload);
+        }
+    }
+}
+
+fn is_owed(failure: Option<&Error>) -> bool {
+    failure.is_some_and(|error| error.kind() != ErrorKind::Expired)
 }
 
 impl AsyncBufRead for PayloadReader {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
-        ready!(this.poll_fill(cx))?;
+        let has_more = ready!(this.poll_fill(cx));
+        if !matches!(has_more, Ok(true)) {
+            this.tell(is_owed(has_more.as_ref().err()));
+        }
+        has_more?;
         Poll::Ready(Ok(&this.current[this.consumed..]))
     }
 

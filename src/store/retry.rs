@@ -114,7 +114,7 @@ impl Retry {
         if error.kind() != ErrorKind::Unavailable || self.since.elapsed() >= self.limit {
             return Err(error);
         }
-        tracing::warn!(error = format_args!("{error:#}"), pause = ?self.pause, "retrying");
+        tracing::warn!(%error, pause = ?self.pause, "retrying");
         telemetry::retry(self.direction);
         sleep(self.pause).await;
         self.pause = MAX_PAUSE.min(self.pause * 2);

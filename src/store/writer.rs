@@ -176,6 +176,6 @@ async fn abort(
     // A part that lands after the abort would be left behind.
     parts.shutdown().await;
     if let Err(error) = settings.patience.answer(&action, multipart.abort()).await {
-        tracing::warn!(error = format_args!("{error:#}"), "parts of an unfinished upload were left in the store");
+        tracing::warn!(%error, "parts of an unfinished upload were left in the store");
     }
 }

@@ -108,7 +108,7 @@ async fn the_base_rule_and_the_size_limit_apply() {
         let consumer = topic.assign(topic.consumer(&store, &[]).bakdata(Bakdata::default()).build().unwrap());
         for (value, _, kind) in cases {
             let error = consumer.recv().await.unwrap_err();
-            assert_eq!((error.kind(), error.record().unwrap().payload()), (kind, Some(value)), "{error:#}");
+            assert_eq!((error.kind(), error.record().unwrap().payload()), (kind, Some(value)), "{error}");
             assert!(consumer.skip(&error));
         }
 
@@ -179,6 +179,35 @@ async fn records_cross_in_both_directions_with_the_real_peer() {
                 producer.send(record.payload(bytes), Never).await.unwrap();
                 peer.run(&format!("consume {} {} 1 {options}", ours.name, file(bytes))).await;
             }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_compressed_objects_inflate_to_stays_within_the_budget() {
+    deadline(async {
+        let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+        let object = zstd::bulk::compress(&[7; MIB], 1).unwrap();
+        faulty.memory.put(&"base/object".into(), object.into()).await.unwrap();
+        let flags = [("__large.message.backed.value", [1]), ("__large.message.backed.compression", [4])];
+        let add =
+            |headers: OwnedHeaders, (key, flag): &(&str, [u8; 1])| headers.insert(Header { key, value: Some(flag) });
+        for _ in 0..8 {
+            topic.send_plain(Some(b"s3://bucket/base/object"), Some(flags.iter().fold(OwnedHeaders::new(), add))).await;
+        }
+        let consumer = topic.consumer(&on_s3(&faulty).build().unwrap(), &[]).memory_budget(3 * MIB);
+        let (consumer, gate) =
+            (topic.assign(consumer.bakdata(Bakdata::default()).build().unwrap()), faulty.hold(|_| true));
+        silent_until(&consumer, faulty.reaches(Op::Get, 8)).await;
+        gate.open();
+        a_while().await;
+
+        // Without a turn of the runtime, only those that had room can be ready.
+        let ready = std::iter::from_fn(|| consumer.recv().now_or_never()).count();
+        assert!(ready <= 3, "{ready}");
+        for _ in ready..8 {
+            assert_eq!(consumer.recv().await.unwrap().payload().unwrap().len(), MIB);
         }
     })
     .await;

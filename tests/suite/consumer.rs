@@ -152,8 +152,9 @@ async fn storing_a_message_covers_all_before_it_and_nothing_read_ahead() {
 async fn an_existing_consumer_that_stores_offsets_is_refused_or_reads_nothing_ahead() {
     deadline(async {
         let (topic, faulty) = filled(1, [500; 5]).await;
-        let wrap =
-            |settings| ClaimCheckConsumer::builder_from(topic.group_config(settings).create().unwrap(), faulty.store());
+        let wrap = |settings| {
+            ClaimCheckConsumer::builder_from_consumer(topic.group_config(settings).create().unwrap(), faulty.store())
+        };
         let refused: ClaimCheckConsumer = match wrap(&[]).build() {
             Err(error) if error.to_string().contains("from_config") => {
                 topic.assign(wrap(&[]).accept_auto_store(true).build().unwrap())
@@ -248,10 +249,7 @@ async fn an_untrusted_reference_never_reaches_the_store() {
         let consumer = topic.assigned(&faulty.store(), &[]);
         for (_, kind, way_out) in cases {
             let error = consumer.recv().await.unwrap_err();
-            assert!(
-                error.kind() == kind && format!("{error:#}").contains(way_out) && consumer.skip(&error),
-                "{error:?}"
-            );
+            assert!(error.kind() == kind && error.to_string().contains(way_out) && consumer.skip(&error), "{error:?}");
         }
         assert_eq!(consumer.recv().await.unwrap().payload(), Some(look_alike.as_bytes()));
         let tombstone = consumer.recv().await.unwrap();
@@ -312,4 +310,65 @@ async fn a_bad_client_property_is_named_without_its_value() {
     assert!(error.to_string().contains("sasl.pasword") && !format!("{error:?}").contains("hunter2"), "{error:?}");
     let error = ClaimCheckConsumer::from_config(&topic.config(&[]), Faulty::default().store()).unwrap_err();
     assert!(error.to_string().contains("group.id"), "{error}");
+}
+
+#[tokio::test]
+async fn an_end_of_partition_from_before_a_seek_is_not_reported_after_it() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [500]).await;
+        let gate = faulty.hold(|_| true);
+        let consumer = topic.assigned(&faulty.store(), &[("enable.partition.eof", "true")]);
+        silent_until(&consumer, faulty.reaches(Op::Get, 1).then(|()| a_while())).await;
+        gate.open();
+        assert_eq!(offsets(&consumer, 1).await, [0]);
+        consumer.seek(&topic.name, 0, Offset::Beginning, WAIT).unwrap();
+        assert_eq!(offsets(&consumer, 1).await, [0]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn commit_message_commits_that_record_and_none_handed_over_since() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [10; 5]).await;
+        let consumer = topic.assigned(&faulty.store(), &[("enable.auto.commit", "false")]);
+        let messages: Vec<_> = consumer.stream().take(5).map(Result::unwrap).collect().await;
+        for index in [2, 0] {
+            consumer.commit_message(&messages[index], CommitMode::Sync).unwrap();
+            assert_eq!(topic.committed(0), Some(3));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn close_does_not_wait_for_a_stream_that_nobody_polls() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [10]).await;
+        let consumer = topic.assigned(&faulty.store(), &[("auto.commit.interval.ms", "600000")]);
+        let mut stream = consumer.stream();
+        stream.next().await.unwrap().unwrap().ack();
+        assert!(stream.next().now_or_never().is_none());
+        consumer.close().await.unwrap();
+        assert!(topic.committed(0) == Some(1) && stream.next().await.is_none());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn closing_after_a_skip_does_not_undo_what_was_committed_by_other_means() {
+    deadline(async {
+        let (topic, store) = (Topic::embedded(1), Faulty::default().store());
+        topic.send_plain(Some(b"junk"), Some(OwnedHeaders::new().insert(Reference::HEADER))).await;
+        topic.fill(&store, 0, [10; 3]).await;
+        let consumer = topic.assigned(&store, &[MANUAL_ACKS[0], ("enable.auto.commit", "false")]);
+        assert!(consumer.skip(&consumer.recv().await.unwrap_err()));
+        offsets(&consumer, 3).await;
+
+        let transaction: rdkafka::consumer::BaseConsumer = topic.group_config(&[]).create().unwrap();
+        rdkafka::consumer::Consumer::commit(&transaction, &consumer.position().unwrap(), CommitMode::Sync).unwrap();
+        consumer.close().await.unwrap();
+        assert_eq!(topic.committed(0), Some(4));
+    })
+    .await;
 }

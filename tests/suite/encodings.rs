@@ -96,7 +96,7 @@ async fn a_truncated_swapped_or_altered_object_is_corrupt_in_every_encoding() {
                 let sizes = [good.len(), object.len()].map(|size| format!("\"stored_size\":{size}"));
                 for json in [reference.to_json(), reference.to_json().replace(&sizes[0], &sizes[1])] {
                     let error = store.fetch(&Reference::parse(json.as_bytes()).unwrap()).await.unwrap_err();
-                    assert_eq!(error.kind(), ErrorKind::Corrupt, "{names:?}, damage {index}: {error:#}");
+                    assert_eq!(error.kind(), ErrorKind::Corrupt, "{names:?}, damage {index}: {error}");
                     assert!(!format!("{error:?}").contains("AGE-SECRET"));
                 }
             }

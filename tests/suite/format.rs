@@ -35,7 +35,7 @@ async fn version_1_still_opens_and_is_written_the_same() {
             assert_eq!(reference.to_json(), golden(name).trim_end());
             match store.fetch(&reference).await {
                 Ok(bytes) => assert_eq!((bytes, readable), ("Too large for Kafka.\n".repeat(20).into(), true)),
-                Err(error) => assert!(!readable && error.to_string().contains("Cargo feature"), "{name}: {error:#}"),
+                Err(error) => assert!(!readable && error.to_string().contains("Cargo feature"), "{name}: {error}"),
             }
         }
     })

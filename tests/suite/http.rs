@@ -106,7 +106,7 @@ async fn each_refusal_has_its_kind_and_echoes_no_secret() {
             let store = builder.build().unwrap();
             let reference = store.offload("videos", vec![1]).await.unwrap();
             let error = store.fetch(&reference).await.unwrap_err();
-            assert_eq!((error.kind(), store.check().await.unwrap_err().kind()), (kind, kind), "{error:#}");
+            assert_eq!((error.kind(), store.check().await.unwrap_err().kind()), (kind, kind), "{error}");
             assert_eq!(store.check_read_only().await.is_ok(), kind == ErrorKind::Missing);
             let shown = format!("{shown} {error:?} {store:?} {reference:?}");
             assert!([KEY_ID, SECRET, "session-token"].iter().all(|secret| !shown.contains(secret)), "{shown}");

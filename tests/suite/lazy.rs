@@ -1,18 +1,20 @@
 //! Records that come without their payloads.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use kafka_claim_check::{ClaimCheckConsumer, Error, ErrorKind, LazyConsumer, LazyMessage};
 use object_store::ObjectStoreExt;
-use rdkafka::consumer::CommitMode;
+use parking_lot::Mutex;
+use rdkafka::consumer::{BaseConsumer, CommitMode, ConsumerContext, Rebalance};
 use tokio::io::AsyncReadExt;
 
 use crate::groups::{Committing, SHORT_POLL_INTERVAL};
 use crate::support::clients::a_while;
-use crate::support::faulty::{Faulty, Op};
-use crate::support::kafka::Topic;
+use crate::support::faulty::{Faulty, Gate, Op};
+use crate::support::kafka::{Topic, WAIT};
 use crate::support::stores::path_of;
 use crate::support::{MIB, deadline, payload, until};
 
@@ -145,6 +147,75 @@ async fn a_partition_revoked_during_a_read_does_not_store_its_offset() {
         message.ack();
         _ = tokio::join!(member.close(), other.close());
         assert_eq!(topic.committed(0), None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_save_that_fails_or_is_cancelled_leaves_its_record_not_done() {
+    deadline(async {
+        for cancel in [false, true] {
+            let (topic, store, folder) = (Topic::embedded(1), Faulty::default().store(), tempfile::tempdir().unwrap());
+            topic.fill(&store, 0, [500, 600, 700]).await;
+            let consumer = topic.assign(topic.consumer(&store, &[]).build_lazy().unwrap());
+            consumer.recv().await.unwrap().reader().unwrap().save(folder.path().join("saved")).await.unwrap();
+            // A folder is in the way, which shows only after the last byte has been read.
+            let save = consumer.recv().await.unwrap().reader().unwrap().save(folder.path());
+            assert!(if cancel { save.now_or_never().is_none() } else { save.await.is_err() });
+            consumer.recv().await.unwrap().ack();
+            consumer.close().await.unwrap();
+            assert_eq!(topic.committed(0), Some(1));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_payload_is_passed_on_unread() {
+    deadline(async {
+        let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+        topic.fill(&faulty.store(), 0, [500]).await;
+        let consumer = topic.assign(topic.consumer(&faulty.store(), &[]).build_lazy().unwrap());
+        let reference = consumer.recv().await.unwrap().reference().unwrap().clone();
+        let producer = topic.producer(&faulty.store(), &[]).build().unwrap();
+        producer.send_payload(topic.envelope(), reference, rdkafka::util::Timeout::Never).await.unwrap();
+        assert_eq!((faulty.count(Op::Put), faulty.count(Op::Get)), (1, 0));
+        assert_eq!(read(&consumer.recv().await.unwrap()).await.unwrap(), payload(500, 500));
+    })
+    .await;
+}
+
+/// Lets a held download go at a revoke, and waits for its handler.
+struct WaitsForHandler(Gate, Mutex<mpsc::Receiver<()>>, AtomicBool);
+
+impl rdkafka::ClientContext for WaitsForHandler {}
+
+impl ConsumerContext for WaitsForHandler {
+    fn pre_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if matches!(rebalance, Rebalance::Revoke(_)) {
+            self.0.open();
+            self.2.fetch_or(self.1.lock().recv_timeout(WAIT).is_ok(), Ordering::Relaxed);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_rebalance_callback_can_wait_for_a_read_in_progress() {
+    deadline(async {
+        let (topic, faulty, (handled, handler)) = (Topic::real(1, &[]).await, Faulty::default(), mpsc::channel());
+        topic.fill(&faulty.store(), 0, [500]).await;
+        let context = WaitsForHandler(faulty.hold(|_| true), handler.into(), false.into());
+        let builder = ClaimCheckConsumer::builder_with_context(&topic.group_config(&[]), context, faulty.store());
+        let consumer = builder.build_lazy().unwrap();
+        consumer.subscribe(&[&topic.name]).unwrap();
+        let message = consumer.recv().await.unwrap();
+        consumer.unsubscribe().unwrap();
+        read(&message).await.unwrap();
+        handled.send(()).unwrap();
+        drop(handled);
+        consumer.close().await.unwrap();
+        assert!(consumer.context().2.load(Ordering::Relaxed));
     })
     .await;
 }

@@ -4,6 +4,7 @@
 
 #[cfg(feature = "bakdata")]
 mod bakdata;
+mod cleanup;
 #[cfg(feature = "cli")]
 mod cli;
 mod conformance;
@@ -25,4 +26,5 @@ mod producer;
 mod store;
 mod streams;
 mod support;
+mod threads;
 mod transactions;

@@ -210,9 +210,7 @@ async fn a_reference_is_not_sent_once_its_upload_is_too_old() {
 
         let error = delivery.await.unwrap_err();
         assert!(
-            !error.may_have_been_sent()
-                && error.object_uri().is_some()
-                && format!("{error:#}").contains("max_upload_age")
+            !error.may_have_been_sent() && error.object_uri().is_some() && error.to_string().contains("max_upload_age")
         );
         assert_eq!(topic.sizes().await, []);
     })
@@ -287,7 +285,7 @@ async fn a_record_that_cannot_go_is_refused_before_any_upload() {
         ] {
             let error = producer.send(record.payload(&large), Never).await.unwrap_err();
             assert_eq!((error.kind(), error.may_have_been_sent()), (kind, false));
-            assert!(words.iter().all(|word| format!("{error:#}").contains(word)), "{error:#}");
+            assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
         }
         assert_eq!(faulty.count(Op::Put), 0);
     })

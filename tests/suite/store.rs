@@ -133,3 +133,17 @@ async fn a_stalled_hdfs_fails_in_bounded_time() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_name_that_no_file_can_have_is_not_worth_retrying() {
+    deadline(async {
+        let place = Place::filesystem();
+        for name in ["a".repeat(300), "x%231".into()] {
+            let uri = format!("{}/{name}", place.store().base_url());
+            let json = format!(r#"{{"v":1,"uri":"{uri}","size":5,"checksum":"blake3:{:064}"}}"#, 0);
+            let error = place.store().fetch(&Reference::parse(json.as_bytes()).unwrap()).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Missing, "{error}");
+        }
+    })
+    .await;
+}

@@ -103,13 +103,14 @@ async fn a_source_that_fails_or_has_the_wrong_length_publishes_nothing() {
             StreamReader::new(futures::stream::iter([io::Result::<&[u8]>::Err(io::Error::other("cable pulled"))]));
         for (source, cause) in [
             (Payload::reader(zeros(20 * MIB).chain(broken)), "cable pulled"),
-            (Payload::reader(zeros(20 * MIB)).len(21 << 20), "22020096 bytes"),
-            (Payload::reader(zeros(10)).len(9), "9 bytes"),
+            (Payload::reader(zeros(20 * MIB)).with_len(21 << 20), "22020096 bytes"),
+            (Payload::reader(zeros(10)).with_len(9), "9 bytes"),
+            (Payload::from(vec![0; 10]).with_len(11), "11 bytes"),
             (Payload::file("no/such/file"), "no/such/file"),
             (Payload::file("."), "directory"),
         ] {
             let error = producer.send_payload(topic.envelope(), source, Never).await.unwrap_err();
-            assert!(error.kind() == ErrorKind::Io && format!("{error:#}").contains(cause), "{error:?}");
+            assert!(error.kind() == ErrorKind::Io && error.to_string().contains(cause), "{error:?}");
             assert!(!error.may_have_been_sent() && error.into_record().is_none());
         }
         producer.flush(WAIT).await.unwrap();

@@ -154,3 +154,16 @@ async fn closing_commits_nothing_of_an_aborted_transaction() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_send_that_panics_dooms_its_transaction() {
+    deadline(async {
+        let Pipeline { output, producer, .. } = Pipeline::new().await;
+        producer.begin_transaction().unwrap();
+        let payload = Payload::from(vec![1; 500]).on_progress(|_| panic!("in the progress callback"));
+        producer.enqueue_payload(output.envelope(), payload).await.map(drop).unwrap();
+        assert!(producer.commit_transaction(WAIT).await.unwrap_err().requires_abort());
+    })
+    .await;
+}

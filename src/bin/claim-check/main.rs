@@ -4,6 +4,7 @@ mod completions;
 mod consume;
 mod cursor;
 mod format;
+mod gc;
 mod inspect;
 mod kafka;
 mod limits;
@@ -12,6 +13,7 @@ mod produce;
 mod properties;
 mod signal;
 mod store;
+mod verify;
 
 use std::io;
 use std::process::ExitCode;
@@ -29,6 +31,7 @@ Examples:
   claim-check consume -b localhost:9092 -t videos --store s3://bucket/payloads --out downloads -e
   claim-check inspect -b localhost:9092 -t videos
   claim-check limits check -b localhost:9092 -t images --size 5MB
+  claim-check gc -b localhost:9092 -t videos --store s3://bucket/payloads --no-copies --delete
 
 Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.";
 
@@ -55,6 +58,8 @@ enum Command {
     Inspect(inspect::Inspect),
     #[command(subcommand)]
     Limits(limits::Limits),
+    Verify(verify::Verify),
+    Gc(gc::Gc),
     Completions(completions::Completions),
 }
 
@@ -85,6 +90,8 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
             Command::Consume(command) => command.run(output).await,
             Command::Inspect(command) => command.run(output).await,
             Command::Limits(command) => command.run(output).await,
+            Command::Verify(command) => command.run(output).await,
+            Command::Gc(command) => command.run(output).await,
             Command::Completions(command) => command.run(output).await,
         }
     });

@@ -2,10 +2,12 @@
 
 use std::error::Error;
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 use std::{fmt, iter};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use kafka_claim_check::cleanup::Progress;
 use kafka_claim_check::rdkafka::error::KafkaError;
 use serde_json::Value;
 use tokio::io::{AsyncWriteExt, Stdout};
@@ -93,4 +95,20 @@ pub fn progress(name: &str, bytes: Option<u64>) -> ProgressBar {
     };
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     bar.with_style(style).with_message(printable(name)).with_finish(ProgressFinish::AndClear)
+}
+
+/// Like [`progress`], for `gc` and `verify`.
+pub fn cleanup_progress() -> impl Fn(Progress) + Send + Sync {
+    let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    line.enable_steady_tick(Duration::from_millis(200));
+    move |progress| {
+        line.set_message(match progress {
+            Progress::Scanned(records) => format!("scanned {records} records"),
+            Progress::Listed(objects) => format!("listed {objects} objects"),
+            Progress::Settling(wait) => format!("waiting {} before the first delete", HumanDuration(wait)),
+            Progress::Deleted(objects) => format!("deleted {objects} objects"),
+            Progress::Checked(references) => format!("checked {references} references"),
+            _ => return,
+        });
+    }
 }

@@ -18,6 +18,8 @@ pub(super) struct Ledger {
     done: i64,
     /// Done stretches beyond that run, from start to end. No two touch.
     islands: BTreeMap<i64, i64>,
+    /// The end of the furthest record that the application has committed by name.
+    pub(super) committed: i64,
 }
 
 impl Ledger {

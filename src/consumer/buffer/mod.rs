@@ -238,8 +238,19 @@ impl<R, E: Clone> Buffer<R, E> {
         Some((&partition.id, partition.ledger.done()))
     }
 
+    /// The offset to commit for this record: its end, unless a later one has been committed.
+    pub(super) fn commit_through(&mut self, Stub { tenure, span }: Stub) -> i64 {
+        let Some(Partition { ledger, .. }) = self.partitions.get_mut(&tenure) else { return span.end };
+        ledger.committed = ledger.committed.max(span.end);
+        ledger.committed
+    }
+
     pub(super) fn tenure(&self, topic: &str, number: i32) -> Option<Tenure> {
         self.tenures.get(topic)?.get(&number).copied()
+    }
+
+    pub(super) fn partition(&self, tenure: Tenure) -> Option<&PartitionId> {
+        Some(&self.partitions.get(&tenure)?.id)
     }
 
     /// One past the last record handed over.

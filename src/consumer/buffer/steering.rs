@@ -10,7 +10,7 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::partition::{Partition, Status};
-use super::{Address, Buffer, FIRST_BACKOFF, PartitionId, Tenure, list};
+use super::{Address, Buffer, Event, FIRST_BACKOFF, PartitionId, Tenure, list};
 
 /// To be carried out in this order, and before the client is polled again.
 #[derive(Debug, Default)]
@@ -175,6 +175,10 @@ impl<R, E: Clone> Buffer<R, E> {
             .is_some_and(|numbers| numbers.remove(&id.number).is_some() && numbers.is_empty())
         {
             self.tenures.remove(&id.topic);
+        }
+        // With another topic's partition of that number, the event could be that one's.
+        if !self.tenures.values().any(|numbers| numbers.contains_key(&id.number)) {
+            self.events.retain(|event| !matches!(event, Event::EndOfPartition(number) if *number == id.number));
         }
         self.unsettled = true;
     }

@@ -1,5 +1,6 @@
 //! The built `claim-check` binary, as a user runs it.
 
+mod cleanup;
 mod consume;
 mod inspect;
 mod limits;

@@ -75,7 +75,7 @@ async fn a_misspelt_topic_could_not_be_checked_and_is_not_created() {
         let cluster = Cluster::connect(&topic.config(&[("allow.auto.create.topics", "true")])).await.unwrap();
         let error = Check::new(&misspelt, 1000).run(&cluster).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Missing);
-        assert_eq!(format!("{error:#}"), format!("could not check: cannot find topic {misspelt}: it does not exist"));
+        assert_eq!(error.to_string(), format!("could not check: cannot find topic {misspelt}: it does not exist"));
 
         // Topics are created in order, so one that the check had asked for would show before this one.
         let later = Topic::real(1, &[]).await;

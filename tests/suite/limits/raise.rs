@@ -89,7 +89,7 @@ async fn a_topic_is_created_only_on_request_and_a_refusal_has_the_brokers_reason
         assert_eq!(raise.run(&cluster).await.unwrap_err().kind(), ErrorKind::Missing);
 
         let error = raise.clone().create(true).replication_factor(5).run(&cluster).await.unwrap_err();
-        assert!(format!("{error:#}").contains("replication factor of 5"), "{error:#}");
+        assert!(error.to_string().contains("replication factor of 5"), "{error}");
         let error = Raise::new(&name, 2_000_000_000).create(true).run(&cluster).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
 

@@ -43,7 +43,7 @@ fn signed_in(user: &str) -> ClientConfig {
 }
 
 /// Makes Kafka's unsecured tokens.
-struct Tokens;
+pub struct Tokens;
 
 impl ClientContext for Tokens {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;

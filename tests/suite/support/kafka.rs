@@ -32,7 +32,11 @@ impl Topic {
     }
 
     pub async fn real(partitions: i32, overrides: Settings<'_>) -> Self {
-        let topic = Self { name: unique("topic"), brokers: BROKER.into(), partitions, mock: None };
+        Self::real_named(unique("topic"), partitions, overrides).await
+    }
+
+    pub async fn real_named(name: String, partitions: i32, overrides: Settings<'_>) -> Self {
+        let topic = Self { name, brokers: BROKER.into(), partitions, mock: None };
         let mut new = NewTopic::new(&topic.name, partitions, TopicReplication::Fixed(1));
         new.config = overrides.to_vec();
         let admin = topic.admin();

@@ -42,6 +42,11 @@ impl Place {
         }
     }
 
+    pub fn memory() -> Self {
+        let (url, client) = ("test://bucket/base".into(), Arc::new(object_store::memory::InMemory::new()));
+        Self { url, options: Vec::new(), client, prefix: "base".into(), _folder: None }
+    }
+
     #[cfg(feature = "s3")]
     pub fn s3() -> Self {
         Self::s3_at(S3_OPTIONS[0].1)
@@ -82,6 +87,7 @@ impl Place {
 
     pub fn builder(&self) -> PayloadStoreBuilder {
         let builder = PayloadStore::builder(&self.url).retry_for(Duration::from_secs(10));
+        let builder = if self.url.starts_with("test:") { builder.object_store(self.client.clone()) } else { builder };
         self.options.iter().fold(builder, |builder, (name, value)| builder.option(*name, *value))
     }
 

@@ -1,0 +1,130 @@
+//! How `gc` scales, each side in a process of its own. It needs Kafka, and Linux for `/proc`.
+//!
+//! With no arguments it does nothing: the embedded broker keeps too little of a topic. `--services` runs it.
+
+#[allow(dead_code)]
+#[path = "../tests/suite/support/mod.rs"]
+mod support;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kafka_claim_check::cleanup::{Gc, Progress};
+use kafka_claim_check::{Cluster, PayloadStore, Reference};
+use parking_lot::Mutex;
+use rdkafka::admin::AdminOptions;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::OwnedHeaders;
+use rdkafka::util::Timeout;
+use rdkafka::{Message, Offset};
+
+use support::kafka::Topic;
+use support::{output_of, payload};
+
+const ROUNDS: usize = 7;
+
+/// The scanner's own settings, which are faster than the defaults.
+const CLIENT: [(&str, &str); 3] =
+    [("fetch.wait.max.ms", "20"), ("fetch.queue.backoff.ms", "10"), ("enable.auto.commit", "false")];
+
+/// Seconds to read the topic, seconds in all, and peak resident bytes.
+type Sample = [f64; 3];
+
+#[tokio::main]
+async fn main() {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    if let [role, brokers, topic, folder, count] = &words[..] {
+        let topic = Topic { name: topic.clone(), brokers: brokers.clone(), partitions: 1, mock: None };
+        return play(role, &topic, folder, count.parse().unwrap()).await;
+    }
+    if !words.iter().any(|word| word == "--services") {
+        return println!("The cleanup benchmark needs Kafka: pass --services.");
+    }
+    println!(
+        "| References | Whole run | Per reference | Scan rate to a bare consumer's | Peak memory, bare's | More, per reference |"
+    );
+    println!("| --- | --- | --- | --- | --- | --- |");
+    for count in [100_000, 300_000, 1_000_000] {
+        let (topic, folder) = (Topic::real(1, &[]).await, tempfile::tempdir().unwrap());
+        let folder = folder.path().to_str().unwrap();
+        fill(&topic, folder, count).await;
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            rounds.push((sample("gc", &topic, folder, count).await, sample("bare", &topic, folder, count).await));
+        }
+        let spread = |value: fn(&(Sample, Sample)) -> f64| {
+            let mut values: Vec<f64> = rounds.iter().map(value).collect();
+            values.sort_by(f64::total_cmp);
+            (values[ROUNDS / 2], values[0], values[ROUNDS - 1])
+        };
+        let (seconds, (ratio, lowest, highest)) = (spread(|(gc, _)| gc[1]).0, spread(|(gc, bare)| bare[0] / gc[0]));
+        let (ours, theirs, count) = (spread(|(gc, _)| gc[2]).0, spread(|(_, bare)| bare[2]).0, count as f64);
+        println!(
+            "| {count} | {seconds:.2} s | {:.1} µs | {ratio:.2}x ({lowest:.2}-{highest:.2}) | {:.0} MiB, {:.0} MiB | {:.0} B |",
+            seconds * 1e6 / count,
+            ours / 1_048_576.0,
+            theirs / 1_048_576.0,
+            (ours - theirs) / count,
+        );
+        topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap();
+    }
+}
+
+/// Each reference has an empty file, which is all that `gc` looks at.
+async fn fill(topic: &Topic, folder: &str, count: usize) {
+    let store = PayloadStore::from_url(folder).unwrap();
+    let model = store.offload(&topic.name, payload(0, 1)).await.unwrap();
+    let (json, tail) = (model.to_json(), &model.uri()[model.uri().len() - 39..]);
+    let day = std::path::Path::new(model.uri().trim_start_matches("file://").trim_end_matches(tail));
+    (0..=u8::MAX).for_each(|shard| std::fs::create_dir_all(day.join(format!("{shard:02x}"))).unwrap());
+
+    let producer = topic.producer(&store, &[]).build().unwrap();
+    for _ in 0..count {
+        let id = format!("{}{}", &tail[3..22], &uuid::Uuid::new_v4().to_string()[19..]);
+        let name = format!("{}/{id}", &id[34..]);
+        std::fs::File::create(day.join(&name)).unwrap();
+        let (value, marker) = (json.replace(tail, &name), OwnedHeaders::new().insert(Reference::HEADER));
+        producer.enqueue(topic.record().headers(marker).payload(value.as_bytes())).await.map(drop).unwrap();
+    }
+    producer.flush(Timeout::Never).await.unwrap();
+}
+
+async fn sample(role: &str, topic: &Topic, folder: &str, count: usize) -> Sample {
+    let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
+    let printed = output_of(child.args([role, &topic.brokers, &topic.name, folder, &count.to_string()])).await;
+    serde_json::from_slice(&printed).unwrap()
+}
+
+/// Both sides time the scan from their first record to their last.
+async fn play(role: &str, topic: &Topic, folder: &str, count: u64) {
+    let started = Instant::now();
+    let scan = if role == "gc" { gc(topic, folder, count).await } else { bare(topic, count) };
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak = kib.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0;
+    println!("{:?}", [scan.as_secs_f64(), started.elapsed().as_secs_f64(), peak]);
+}
+
+async fn gc(topic: &Topic, folder: &str, count: u64) -> Duration {
+    let reports = Arc::new(Mutex::new(Vec::new()));
+    let times = reports.clone();
+    let gc = Gc::new(&topic.name).on_progress(move |progress| {
+        times.lock().extend(matches!(progress, Progress::Scanned(_)).then(Instant::now));
+    });
+    let cluster = Cluster::connect(&topic.config(&[])).await.unwrap();
+    let collected = gc.run(&cluster, &PayloadStore::from_url(folder).unwrap()).await.unwrap();
+    assert_eq!(collected.referenced.count, count);
+    let times = reports.lock();
+    // The last report comes up to a stride before the end.
+    (times[times.len() - 1] - times[0]).mul_f64(times.len() as f64 / (times.len() - 1) as f64)
+}
+
+fn bare(topic: &Topic, count: u64) -> Duration {
+    let consumer: BaseConsumer = topic.group_config(&CLIENT).set("enable.auto.offset.store", "false").create().unwrap();
+    consumer.assign(&topic.all_partitions(Offset::Beginning)).unwrap();
+    let mut records = consumer.iter().map(|record| record.unwrap().offset());
+    records.next();
+    let started = Instant::now();
+    assert!(records.any(|offset| offset as u64 + 1 == count));
+    started.elapsed()
+}
