@@ -115,7 +115,11 @@ impl Client {
                     let message = format!("cannot learn the end offsets of topic {topic}");
                     return Err(Error::caused_by(ErrorKind::Unavailable, message, error));
                 }
-                Err(_) => std::thread::sleep(TICK),
+                Err(_) => {
+                    // The client does not look for new partitions by itself.
+                    _ = self.consumer.fetch_metadata(Some(topic), TIMEOUT);
+                    std::thread::sleep(TICK);
+                }
             }
         }
     }
