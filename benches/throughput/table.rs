@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::time::Instant;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 /// Sorted samples, in MiB/s, and the sorted ratios of the rounds.
 pub struct Comparison {

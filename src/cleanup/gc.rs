@@ -58,6 +58,7 @@ impl Gc {
     /// Also keeps what is named in the topics that a regular expression matches: dead-letter and retry topics, say.
     ///
     /// It may match anywhere in a name, and only sees the topics that this user may describe. Calls add up.
+    /// One that matches no topic is an error: for a topic that is yet to be made, let it match the first topic too.
     pub fn also_scan(mut self, pattern: impl Into<String>) -> Self {
         self.also_scan.push(pattern.into());
         self

@@ -1,6 +1,7 @@
 //! The mark phase: which objects the records of some topics name.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,13 +12,17 @@ use serde::Deserialize;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::progress::{Observer, Progress};
-use super::scanner::{Coverage, Scanner};
+use super::scanner::{Coverage, Scanner, truncated};
+use crate::kafka::admin::TopicId;
 use crate::reference::is_marked;
 use crate::store::name::ObjectId;
 use crate::{Cluster, Error, ErrorKind, Reference, Result, task};
 
 /// The brokers' own topics, which are large and hold no references.
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+
+/// Passes after the first are short, so only a topic that is emptied all the time overtakes this many.
+const MAX_PASSES: usize = 100;
 
 /// Which records to read.
 pub(super) struct Scope {
@@ -38,7 +43,7 @@ pub(super) struct Marker {
     cluster: Cluster,
     scope: Arc<Scope>,
     /// A topic that has been read once must stay readable: to this user, a denied topic looks like a deleted one.
-    topics: BTreeSet<String>,
+    topics: BTreeMap<String, TopicId>,
     /// Away while a blocking thread has it, and lost if the scan fails.
     scanner: Option<Scanner>,
     records: u64,
@@ -59,7 +64,7 @@ impl Marker {
         Ok(Self {
             cluster: cluster.clone(),
             scope: Arc::new(scope),
-            topics: BTreeSet::new(),
+            topics: BTreeMap::new(),
             scanner: Some(Scanner::new(cluster, cancelled.clone())?),
             records: 0,
             observer,
@@ -70,7 +75,7 @@ impl Marker {
     /// The ids that records have named since the last call, in the topics and partitions that there are now.
     pub(super) async fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
         let mut named = Vec::new();
-        loop {
+        for _ in 0..MAX_PASSES {
             let pass = self.pass(named).await?;
             (named, self.records) = (pass.named, pass.records);
             // A record that went unread may first have been copied to a topic that the pass had already left.
@@ -78,11 +83,13 @@ impl Marker {
                 return Ok(named);
             }
         }
+        let message = format!("records of {:?} keep being deleted before they can be read", self.topics.keys());
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 
     /// The topics and the number of records that have been read.
     pub(super) fn finish(self) -> (Vec<String>, u64) {
-        (self.topics.into_iter().collect(), self.records)
+        (self.topics.into_keys().collect(), self.records)
     }
 
     async fn pass(&mut self, named: Vec<ObjectId>) -> Result<Pass> {
@@ -105,6 +112,12 @@ impl Marker {
         };
         let (scanner, pass) = task::blocking(read).await??;
         self.scanner = Some(scanner);
+        // Offsets alone do not show this, once the new log has grown as long as the old.
+        for (topic, id) in &self.topics {
+            if self.cluster.topic_id(topic).await? != *id {
+                return Err(truncated(topic));
+            }
+        }
         Ok(pass)
     }
 
@@ -113,16 +126,27 @@ impl Marker {
         let Scope { topic, may_be_deleted, copies, .. } = &*self.scope;
         let is_deleted = *may_be_deleted
             && self.cluster.partitions(topic).await.is_err_and(|error| error.kind() == ErrorKind::Missing);
-        if !is_deleted {
-            self.topics.insert(topic.clone());
-        }
+        let mut wanted: BTreeSet<String> = self.topics.keys().chain((!is_deleted).then_some(topic)).cloned().collect();
         if !copies.is_empty() {
-            let wanted = |topic: &String| copies.is_match(topic) && !INTERNAL_TOPICS.contains(&topic.as_str());
-            self.topics.extend(self.cluster.topics().await?.into_iter().filter(wanted));
+            let is_copy = |topic: &String| copies.is_match(topic) && !INTERNAL_TOPICS.contains(&topic.as_str());
+            wanted.extend(self.cluster.topics().await?.into_iter().filter(is_copy));
         }
+        // A misspelt pattern, or a topic that this user may not describe, would leave copies unprotected.
+        let matched: BTreeSet<usize> = wanted.iter().flat_map(|topic| copies.matches(topic)).collect();
+        if let Some(idle) = (0..copies.len()).find(|pattern| !matched.contains(pattern)) {
+            let pattern = &copies.patterns()[idle];
+            return Err(Error::invalid(format!(
+                "the regular expression `{pattern}` matches no topic that this user may describe"
+            )));
+        }
+
         let mut layout = Vec::new();
-        for topic in &self.topics {
-            layout.push((topic.clone(), self.cluster.partitions(topic).await?.len()));
+        for topic in wanted {
+            layout.push((topic.clone(), self.cluster.partitions(&topic).await?.len()));
+            if let Entry::Vacant(new) = self.topics.entry(topic) {
+                let id = self.cluster.topic_id(new.key()).await?;
+                new.insert(id);
+            }
         }
         Ok(layout)
     }
@@ -151,7 +175,7 @@ impl fmt::Display for Position {
 /// The id that a record names, under whatever base. A copy may have lost its header, so that is not required.
 fn named_by(record: &impl Message) -> Result<Option<ObjectId>> {
     let Some(value) = record.payload() else { return Ok(None) };
-    if let Some(id) = at_a_glance(value) {
+    if let Some((1, id)) = at_a_glance(value) {
         return Ok(Some(id));
     }
     match Reference::parse(value) {
@@ -159,19 +183,20 @@ fn named_by(record: &impl Message) -> Result<Option<ObjectId>> {
             Ok(Path::from_url_path(reference.uri.path()).ok().and_then(|path| ObjectId::parse(path.filename()?)))
         }
         Err(error) if is_marked(record.headers()) => Err(error),
-        Err(_) => Ok(None),
+        // It may be a newer reference that has lost its header.
+        Err(_) => Ok(at_a_glance(value).map(|(_, id)| id)),
     }
 }
 
-/// The usual case, with no allocation: parsing a whole reference takes longer than fetching it.
-fn at_a_glance(value: &[u8]) -> Option<ObjectId> {
+/// The version and the id in the usual case, with no allocation: parsing a whole reference takes longer than fetching it.
+fn at_a_glance(value: &[u8]) -> Option<(u64, ObjectId)> {
     #[derive(Deserialize)]
     struct Glance<'a> {
         v: u64,
         uri: &'a str,
     }
-    let Glance { v: 1, uri } = serde_json::from_slice(value).ok()? else { return None };
-    ObjectId::parse(uri.rsplit_once('/')?.1)
+    let Glance { v, uri } = serde_json::from_slice(value).ok()?;
+    Some((v, ObjectId::parse(uri.rsplit_once('/')?.1)?))
 }
 
 #[cfg(test)]
@@ -192,6 +217,7 @@ mod tests {
             ("/01a2", "/%301a2"),
             ("t/01a2", "t%2F01a2"),
             ("be9f", "be9f/"),
+            (r#""v":1"#, r#""v":2"#),
             ("{", "\u{feff} {\n"),
             ("{", r#"{"uri":"s3://b/01a2abc2-cc80-7a52-8f3d-000000000000","#),
         ];

@@ -236,7 +236,7 @@ fn failed(topic: &str, error: KafkaError) -> Error {
     Error::caused_by(kind, format!("cannot read topic {topic}"), error)
 }
 
-fn truncated(topic: &str) -> Error {
+pub(super) fn truncated(topic: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("topic {topic} was truncated, or made anew, during the scan"))
 }
 

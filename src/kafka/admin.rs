@@ -1,4 +1,4 @@
-//! Reading and changing settings on the cluster.
+//! Admin requests.
 //!
 //! rdkafka's own calls drop the broker's refusals, and its `alter_configs` deletes every override it is not given.
 
@@ -27,6 +27,8 @@ pub(crate) enum Resource {
 /// Each setting's value, and where that comes from. Those without a value, such as secrets, are left out.
 pub(crate) type Settings = HashMap<String, (String, ConfigSource)>;
 
+pub(crate) type TopicId = [i64; 2];
+
 /// A change to one setting of one topic.
 #[derive(Clone)]
 pub(crate) struct Override {
@@ -40,6 +42,12 @@ pub(crate) struct Override {
 impl Cluster {
     pub(crate) async fn settings(&self, resource: Resource) -> Result<Settings> {
         self.request(format!("cannot read the settings of {resource}"), move |client| describe(client, &resource)).await
+    }
+
+    /// A topic that is made anew gets another. Brokers before Kafka 2.8 give zeros.
+    pub(crate) async fn topic_id(&self, topic: &str) -> Result<TopicId> {
+        let name = topic.to_owned();
+        self.request(format!("cannot describe topic {topic}"), move |client| topic_id(client, &name)).await
     }
 
     /// Leaves the topic's other overrides as they are.
@@ -79,6 +87,26 @@ fn describe(client: &Client<SharedContext>, resource: &Resource) -> Result<Setti
             Some((name, (value, source(sys::rd_kafka_ConfigEntry_source(entry)))))
         });
         Ok(entries.collect())
+    }
+}
+
+fn topic_id(client: &Client<SharedContext>, topic: &str) -> Result<TopicId, Refusal> {
+    let name = c_string(topic)?;
+    // SAFETY: the name is copied, and the new collection is ours to destroy. The request copies it in turn.
+    // The event answers this kind of request. It owns all that is read from it, and outlives the reading.
+    unsafe {
+        let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+        let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or(Code::InvalidArgument)?;
+        let start = |client, options, queue| sys::rd_kafka_DescribeTopics(client, topics.ptr(), options, queue);
+        let event = call_with(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, false, start)?;
+        let result = sys::rd_kafka_event_DescribeTopics_result(event.ptr());
+        let topic = only(list(sys::rd_kafka_DescribeTopics_result_topics, result))?;
+        let error = sys::rd_kafka_TopicDescription_error(topic);
+        if !error.is_null() {
+            check(sys::rd_kafka_error_code(error), sys::rd_kafka_error_string(error))?;
+        }
+        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+        Ok([sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)])
     }
 }
 
@@ -139,9 +167,21 @@ fn call<T>(
     start: Start<T>,
     subject: &Owned<T>,
 ) -> Result<Owned<RDKafkaEvent>, Refusal> {
+    // SAFETY: the subject is alive, and `start` copies it.
+    let start = |client, options, queue| unsafe { start(client, &mut subject.ptr(), 1, options, queue) };
+    call_with(client, operation, validate_only, start)
+}
+
+/// `start` gets a client, options and a queue that stay alive until the answer has come.
+fn call_with(
+    client: &Client<SharedContext>,
+    operation: Operation,
+    validate_only: bool,
+    start: impl FnOnce(*mut RDKafka, *const RDKafkaAdminOptions, *mut RDKafkaQueue),
+) -> Result<Owned<RDKafkaEvent>, Refusal> {
     let (client, timeout) = (client.native_ptr(), TIMEOUT.as_millis() as i32);
-    // SAFETY: the client outlives the block, and what is made here is ours to destroy. `start` copies the subject and
-    // the options. A buffer of length 0 is not written to.
+    // SAFETY: the client outlives the block, and what is made here is ours to destroy.
+    // A buffer of length 0 is not written to.
     unsafe {
         let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy).ok_or(Code::Fail)?;
         let options = sys::rd_kafka_AdminOptions_new(client, operation);
@@ -150,7 +190,7 @@ fn call<T>(
         if validate_only {
             check(sys::rd_kafka_AdminOptions_set_validate_only(options.ptr(), 1, ptr::null_mut(), 0), ptr::null())?;
         }
-        start(client, &mut subject.ptr(), 1, options.ptr(), queue.ptr());
+        start(client, options.ptr(), queue.ptr());
         // The request's own timeout ends this wait.
         let event =
             Owned::new(sys::rd_kafka_queue_poll(queue.ptr(), -1), sys::rd_kafka_event_destroy).ok_or(Code::Fail)?;

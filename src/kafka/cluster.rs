@@ -182,7 +182,10 @@ impl Cluster {
     /// A consumer that signs in the same way, with `settings` on top. Whoever polls it serves its token refreshes.
     pub(crate) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<SharedContext>> {
         let mut config = self.config.clone();
-        config.extend(settings.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        for &(name, value) in settings {
+            // librdkafka takes a topic's property under both names, and which one wins is chance.
+            config.remove(&format!("topic.{name}")).set(name, value);
+        }
         config.create_with_context(SharedContext::clone(self.handle.context())).map_err(config::rejected)
     }
 

@@ -68,6 +68,7 @@ impl Consume {
         let closed = if self.group.is_some() { consumer.close().await } else { Ok(()) };
         match read {
             Some(Err(error)) if !error.is::<ClosedPipe>() => Err(error),
+            None if output.is_mid_payload => bail!("stopped within a payload, and what was written of it is not whole"),
             _ => Ok(closed.map(|()| ExitCode::SUCCESS)?),
         }
     }
@@ -139,10 +140,12 @@ impl Consume {
             let broke_off = || format!("{} broke off, and what was written of it is not to be trusted", name(message));
             while let chunk @ [_, ..] = reader.fill_buf().await.with_context(broke_off)? {
                 let length = chunk.len();
+                output.is_mid_payload = true;
                 output.write(chunk).await?;
                 reader.consume(length);
                 bar.iter().for_each(|bar| bar.inc(length as u64));
             }
+            output.is_mid_payload = false;
         }
         message.ack();
         Ok(())

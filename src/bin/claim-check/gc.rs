@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::HumanBytes;
 use kafka_claim_check::cleanup::{self, Collected, Tally};
@@ -83,6 +83,13 @@ impl Gc {
         let collected =
             unless_stopped(gc.run(&cluster, &store)).await?.context("interrupted: it is safe to run again")??;
         drop(gc);
+        let Collected { referenced, young, garbage, .. } = collected;
+        if collected.records > 0 && referenced.count + young.count + garbage.count == 0 {
+            output::note(
+                "warning",
+                format!("{} has no objects of this topic: is it the right store?", store.base_url()),
+            );
+        }
         output.report(&self.text(&collected), self.json(&collected)).await?;
         Ok(ExitCode::SUCCESS)
     }
@@ -108,7 +115,7 @@ impl Gc {
         [
             format!("Scanned {} records in: {}", collected.records, collected.topics.join(", ")),
             row("Kept, named by a record", collected.referenced),
-            row("Kept, within the grace period", collected.young),
+            row(&format!("Kept, younger than {}", humantime::format_duration(self.grace)), collected.young),
             row(&format!("{verb} objects"), collected.garbage),
             row(&format!("{verb} unfinished uploads"), collected.unfinished),
             last,
@@ -131,8 +138,9 @@ impl Gc {
     }
 }
 
-/// In lower case, so that `5M` is five minutes and not five months.
 fn duration(text: &str) -> Result<Duration> {
+    let is_bare_m = |unit: &str| unit.trim() == "M";
+    ensure!(!text.split(char::is_numeric).any(is_bare_m), "M could be minutes or months: write 5m or 30d");
     Ok(humantime::parse_duration(&text.to_lowercase())?)
 }
 
@@ -140,8 +148,9 @@ fn pattern(text: &str) -> Result<String> {
     Ok(regex::Regex::new(text.trim())?.as_str().into())
 }
 
+/// Also as the other commands print it, with hyphens.
 fn position(text: &str) -> Result<(String, i32, i64)> {
-    let [topic, partition, offset] = text.split(':').map(str::trim).collect::<Vec<_>>()[..] else {
+    let [offset, partition, topic] = text.rsplitn(3, [':', '-']).map(str::trim).collect::<Vec<_>>()[..] else {
         bail!("write it as TOPIC:PARTITION:OFFSET");
     };
     Ok((topic.into(), partition.parse()?, offset.parse()?))

@@ -23,7 +23,7 @@ Examples:
   claim-check limits raise -b localhost:9092 -t scans --size 8MiB --create --partitions 6";
 
 const CLAIM_CHECK_ADVICE: &str =
-    "Above 10 MB a claim check serves better than higher limits: see `claim-check produce --help`.";
+    "Above 10 MiB a claim check serves better than higher limits: see `claim-check produce --help`.";
 
 /// Check or raise Kafka's own size limits, for records of up to about 10 MB
 #[derive(Subcommand)]
@@ -147,10 +147,12 @@ impl Raise {
 
         let mut paragraphs = vec![self.change(raised)];
         let (mut problems, mut snippets) = (Vec::new(), Vec::new());
-        if !self.dry_run {
+        if !self.dry_run || raised.before.is_some() {
             let report = limits::Check::new(topic, self.size).run(&cluster).await?;
             let on_cluster = |finding: &Finding| matches!(finding.scope, Scope::Topic | Scope::Broker(_));
-            problems.extend(report.findings.into_iter().filter(|f| on_cluster(f) && !f.verdict.passes()));
+            let would_be_fixed = |f: &Finding| self.dry_run && (is_topic_limit(f) || f.setting == "message.max.bytes");
+            let stands = |f: &Finding| on_cluster(f) && !f.verdict.passes() && !would_be_fixed(f);
+            problems.extend(report.findings.into_iter().filter(stands));
             paragraphs.extend((!problems.is_empty()).then(|| table(&problems)));
             paragraphs.extend(report.claim_check_advised.then(|| CLAIM_CHECK_ADVICE.into()));
             snippets = report.snippets;

@@ -19,7 +19,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
@@ -114,5 +114,6 @@ impl std::error::Error for Usage {}
 
 /// Reads `10MB`, `10 MiB` or a plain number of bytes.
 fn size(text: &str) -> Result<usize> {
+    ensure!(!text.contains('.') || text.contains(char::is_alphabetic), "a fraction needs a unit, as in 1.5MB");
     Ok(parse_size::parse_size(text)?.try_into()?)
 }

@@ -15,6 +15,8 @@ use tokio::io::{AsyncWriteExt, Stdout};
 /// Standard output. It is asynchronous so that Ctrl-C works while a pipe is full.
 pub struct Output {
     pub json: bool,
+    /// Part of a payload has been written, and not yet the rest.
+    pub is_mid_payload: bool,
     stdout: Stdout,
 }
 
@@ -24,7 +26,7 @@ pub struct ClosedPipe;
 
 impl Output {
     pub fn new(json: bool) -> Self {
-        Self { json, stdout: tokio::io::stdout() }
+        Self { json, is_mid_payload: false, stdout: tokio::io::stdout() }
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -71,10 +73,13 @@ pub fn note(label: &str, message: impl fmt::Display) {
 /// An error and its causes, each once: many errors repeat their cause in their own message.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     let causes = iter::successors(Some(error), |&error| error.source().filter(|_| !error.is::<KafkaError>()));
-    causes
+    let text = causes
         .map(ToString::to_string)
-        .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") })
-        .unwrap_or_default()
+        .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
+    // The library's advice names its own options.
+    ["adopt", "also_read", "ignore", "known_as"].iter().fold(text.unwrap_or_default(), |text, option| {
+        text.replace(&format!("`{option}`"), &format!("--{}", option.replace('_', "-")))
+    })
 }
 
 /// How a record is named, in a line of output and as a file.

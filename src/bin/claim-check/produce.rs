@@ -11,15 +11,14 @@ use clap::{Args, value_parser};
 use kafka_claim_check::rdkafka::message::{Header, OwnedHeaders};
 use kafka_claim_check::rdkafka::producer::FutureRecord;
 use kafka_claim_check::rdkafka::producer::future_producer::Delivery;
-use kafka_claim_check::rdkafka::util::Timeout;
-use kafka_claim_check::{ClaimCheckProducer, Payload};
+use kafka_claim_check::{ClaimCheckProducer, DeliveryFuture, Payload};
 use serde_json::json;
 
 use crate::Usage;
 use crate::format::FormatArgs;
 use crate::kafka::KafkaArgs;
 use crate::output::{self, Output, position, printable};
-use crate::signal::unless_stopped;
+use crate::signal::{slow_to_end, unless_stopped};
 use crate::store::StoreArgs;
 
 const EXAMPLES: &str = "\
@@ -85,16 +84,18 @@ impl Produce {
             bail!(Usage("standard input can be sent only once"));
         }
         // A misspelt name stops the command before it has sent anything.
-        let sources: Vec<_> = self.files.iter().map(|file| self.source(file)).collect::<Result<_>>()?;
+        let sizes: Vec<_> = self.files.iter().map(|file| self.size(file)).collect::<Result<_>>()?;
         let producer = self.connect().await?;
 
-        let mut sent = 0;
+        let (mut accepted, mut sent) = (0, 0);
         let send_all = async {
-            for (file, source) in self.files.iter().zip(sources) {
+            for (file, size) in self.files.iter().zip(sizes) {
                 // A mistaken URL may hold a password.
                 let name = if self.existing { format!("object {}", sent + 1) } else { format!("{file:?}") };
-                let delivery =
-                    self.send(&producer, file, source).await.with_context(|| format!("cannot send {name}"))?;
+                let failed = || format!("cannot send {name}");
+                let delivery = self.enqueue(&producer, file, size).await.with_context(failed)?;
+                accepted += 1;
+                let delivery = delivery.await.with_context(failed)?;
                 sent += 1;
                 self.print(&mut output, file, delivery).await?;
             }
@@ -103,24 +104,30 @@ impl Produce {
         let outcome = unless_stopped(send_all).await?;
         // Lets an unfinished upload be aborted. The outcome above is the one to report.
         let _ = producer.flush(Duration::from_secs(5)).await;
-        outcome.unwrap_or_else(|| bail!("stopped after {sent} of {} files", self.files.len()))
+        let doubt = if accepted > sent { ", and the next may have been sent, whole" } else { "" };
+        outcome.unwrap_or_else(|| bail!("stopped after {sent} of {} files{doubt}", self.files.len()))
     }
 
-    /// The payload, and its size if that is known.
-    fn source(&self, file: &Path) -> Result<(Payload<'static>, Option<u64>)> {
+    /// `None` for a pipe or an object.
+    fn size(&self, file: &Path) -> Result<Option<u64>> {
         if self.existing {
-            return Ok((Payload::existing(file.to_str().context("a URL must be UTF-8")?), None));
+            return file.to_str().context("a URL must be UTF-8").map(|_| None);
         }
         if file == Path::new(STANDARD_INPUT) {
-            return Ok((Payload::reader(tokio::io::stdin()), None));
+            return Ok(None);
         }
         let metadata = fs::metadata(file).with_context(|| format!("cannot read {file:?}"))?;
         ensure!(!metadata.is_dir(), "{file:?} is a folder: name the files in it");
-        Ok((Payload::file(file), metadata.is_file().then_some(metadata.len())))
+        Ok(metadata.is_file().then_some(metadata.len()))
     }
 
     async fn connect(&self) -> Result<ClaimCheckProducer> {
-        let (config, bakdata) = (self.kafka.config(&[DELIVERY_TIMEOUT])?, self.format.bakdata()?);
+        let (mut config, bakdata) = (self.kafka.config(&[DELIVERY_TIMEOUT])?, self.format.bakdata()?);
+        // An application's file of properties may have it, and using it would fence that application off.
+        config.remove("transactional.id");
+        if config.get("acks").or(config.get("request.required.acks")) == Some("0") {
+            bail!(Usage("with acks=0 there is no telling whether a file was sent"));
+        }
         let store_works =
             async { if self.existing { self.store.check_read_only().await } else { self.store.check().await } };
         tokio::try_join!(self.kafka.connect(&config, self.partition), store_works)?;
@@ -136,12 +143,13 @@ impl Produce {
         Ok(builder.build()?)
     }
 
-    async fn send(
-        &self,
-        producer: &ClaimCheckProducer,
-        file: &Path,
-        (payload, size): (Payload<'_>, Option<u64>),
-    ) -> Result<Delivery> {
+    async fn enqueue(&self, producer: &ClaimCheckProducer, file: &Path, size: Option<u64>) -> Result<DeliveryFuture> {
+        let payload = match size {
+            Some(_) => Payload::file(file),
+            None if self.existing => Payload::existing(file.to_string_lossy()),
+            None if file == Path::new(STANDARD_INPUT) => Payload::reader(slow_to_end(tokio::io::stdin())),
+            None => Payload::reader(slow_to_end(tokio::fs::File::open(file).await?)),
+        };
         let record = FutureRecord {
             key: self.key.as_ref().map(|key| key.as_encoded_bytes()),
             partition: self.partition,
@@ -150,7 +158,7 @@ impl Produce {
         };
         let bar = output::progress(&file.to_string_lossy(), size);
         let payload = payload.on_progress(move |bytes| bar.set_position(bytes));
-        Ok(producer.send_payload(record, payload, Timeout::Never).await?)
+        Ok(producer.enqueue_payload(record, payload).await?)
     }
 
     fn headers(&self) -> Option<OwnedHeaders> {

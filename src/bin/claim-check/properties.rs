@@ -30,5 +30,7 @@ fn parse(text: &str) -> Option<Property> {
     let (name, value) = text.split_once('=')?;
     let name = name.trim().to_ascii_lowercase();
     let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte));
+    // librdkafka takes both names, and which one won would be chance.
+    let name = name.replace("topic.auto.offset.reset", "auto.offset.reset");
     is_name.then(|| (name, value.trim().to_owned()))
 }

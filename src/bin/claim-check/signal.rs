@@ -1,6 +1,11 @@
 //! Ctrl-C, and the request to stop that a service manager sends.
 
 use std::io;
+use std::time::Duration;
+
+use futures::{FutureExt, stream};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::io::StreamReader;
 
 /// Runs `work` to its end, or drops it and gives `None` when asked to stop.
 pub async fn unless_stopped<T>(work: impl Future<Output = T>) -> io::Result<Option<T>> {
@@ -11,6 +16,13 @@ pub async fn unless_stopped<T>(work: impl Future<Output = T>) -> io::Result<Opti
         stopped = terminated() => stopped.map(|()| None),
         done = work => Ok(Some(done)),
     }
+}
+
+/// Ctrl-C also kills the program that writes to a pipe. The signal has to be seen before the end of the input,
+/// or what had been written so far would pass for the whole.
+pub fn slow_to_end(pipe: impl AsyncRead) -> impl AsyncRead {
+    let pause = async { tokio::time::sleep(Duration::from_millis(250)).await };
+    pipe.chain(StreamReader::new(stream::once(pause.map(|()| io::Result::Ok(&b""[..])))))
 }
 
 #[cfg(unix)]

@@ -74,7 +74,8 @@ async fn a_copy_made_after_the_scan_is_found_even_in_a_new_topic_or_partition() 
             producer.send(topic.record().partition(1).payload(value.as_bytes()), Timeout::Never).await.unwrap();
         };
         let ends = (cluster(&topic, &[]).await, place.store());
-        let collected = run_paused(gc(&topic).also_scan(&retries), ends, settling, copy).await.unwrap();
+        let collected =
+            run_paused(gc(&topic).also_scan(format!("^{}", topic.name)), ends, settling, copy).await.unwrap();
 
         assert_eq!((collected.referenced.count, collected.garbage.count, collected.topics.len()), (4, 1, 2));
         assert!(stored(&place).await.len() == 4 && !exists(&place, &orphans[3]).await);

@@ -33,6 +33,7 @@ async fn deleting_takes_a_word_on_copies_and_a_valid_pattern_and_topic() {
         let mistakes = [
             (gc(&topic).no_copies(false), "`also_scan`"),
             (gc(&topic).also_scan("dlq("), "bad pattern"),
+            (gc(&topic).also_scan(&topic.name).also_scan("retry,dlq"), "`retry,dlq` matches no topic"),
             (Gc::new(".."), "not a topic name"),
         ];
         for (gc, cause) in mistakes {
@@ -91,6 +92,22 @@ async fn a_log_that_is_shorter_than_at_the_scan_stops_the_run() {
         };
         let outcome = run_paused(gc(&topic), (cluster(&topic, &[]).await, place.store()), settling, make_anew).await;
         assert_refused(outcome, &place, ErrorKind::Unavailable, "truncated").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_topic_that_is_made_anew_and_grows_back_stops_the_run() {
+    deadline(async {
+        let topic = Topic::real(1, &[]).await;
+        let place = with_garbage(&topic).await;
+        let make_anew = async {
+            delete_topic(&topic).await;
+            Topic::real_named(topic.name.clone(), 1, &[]).await.fill(&place.store(), 0, [10]).await;
+        };
+        let outcome = run_paused(gc(&topic), (cluster(&topic, &[]).await, place.store()), settling, make_anew).await;
+        assert_refused(outcome, &place, ErrorKind::Unavailable, "made anew").await;
     })
     .await;
 }

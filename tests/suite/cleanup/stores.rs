@@ -69,7 +69,12 @@ async fn overtaken(place: Place) {
     try_join_all((0..60).map(send)).await.unwrap();
 
     // The client fetches a record at a time, and its owner's policy is to jump to the end.
-    let settings = [("max.partition.fetch.bytes", "1"), ("queued.min.messages", "1"), ("auto.offset.reset", "latest")];
+    let settings = [
+        ("max.partition.fetch.bytes", "1"),
+        ("queued.min.messages", "1"),
+        ("auto.offset.reset", "latest"),
+        ("topic.auto.offset.reset", "latest"),
+    ];
     let trim = async {
         delete_records(&topic, 0, Offset::Offset(25)).await;
         delete_records(&topic, 1, Offset::Offset(25)).await;

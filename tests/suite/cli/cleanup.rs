@@ -28,7 +28,9 @@ async fn gc_deletes_only_when_told_to_and_told_about_copies() {
         assert_eq!(shell.run("gc --json").await.succeeds().column("young"), json!([{ "count": 1, "bytes": 70 }]));
         let dry_run = shell.run("gc --grace 0s").await.succeeds();
         assert!(dry_run.text().contains(&topic.name) && dry_run.text().contains("dry run"), "{}", dry_run.text());
-        for wrong in ["--delete", "--grace 24", "--also-scan '('", "--ignore 1:2", "--no-copies --also-scan x"] {
+        for wrong in
+            ["--delete", "--grace 24", "--grace 1M", "--also-scan '('", "--ignore 1:2", "--no-copies --also-scan x"]
+        {
             assert_eq!(shell.run(&format!("gc {wrong}")).await.status, Some(2), "{wrong}");
         }
         assert_eq!(shell.contents("store").len(), 4);
@@ -48,9 +50,9 @@ async fn gc_names_the_position_to_ignore() {
         let topic = Topic::embedded(1);
         let (shell, position) = (filled(&topic).await, format!("{}:0:3", topic.name));
         topic.send_plain(Some(b"junk"), Some(OwnedHeaders::new().insert(Reference::HEADER))).await;
-        let gc = "gc --delete --also-scan dlq --grace 0s --settle 0s --json";
-        shell.run(gc).await.fails(&position).fails("nothing was deleted");
-        let report = shell.run(&format!("{gc} --ignore {position}")).await.succeeds();
+        let gc = "gc --delete --also-scan ^topic --grace 0s --settle 0s --json";
+        shell.run(gc).await.fails(&position).fails("nothing was deleted").fails("--ignore");
+        let report = shell.run(&format!("{gc} --ignore {}-0-3", topic.name)).await.succeeds();
         assert_eq!(report.json()[0]["garbage"]["count"], 1);
     })
     .await;

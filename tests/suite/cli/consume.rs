@@ -155,3 +155,19 @@ async fn it_gives_up_when_the_cluster_goes_away() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_signal_within_a_payload_on_standard_output_is_a_failure() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let shell = Shell::new(&topic);
+        shell.files(&[20 * MIB]);
+        shell.run("produce 0").await.succeeds();
+        let mut consumer = shell.command("consume -e").spawn().unwrap();
+        let mut unread = consumer.stdout.take().unwrap();
+        unread.read_exact(&mut [0; 10]).await.unwrap();
+        signal(&consumer, "TERM").await;
+        finish(consumer).await.fails("not whole");
+    })
+    .await;
+}

@@ -64,8 +64,11 @@ async fn a_raise_creates_on_request_and_reports_what_still_stands_in_the_way() {
         shell.run("inspect -p 2").await.fails("it has 2");
 
         let shell = Shell::new(&Topic::real(1, &[("segment.bytes", "2097152")]).await);
-        let raised = shell.run("limits raise --size 5MB --json").await;
-        assert!(raised.status == Some(1) && failing(&raised.json()[0]) == ["segment.bytes"]);
+        for dry_run in ["--dry-run", ""] {
+            let raised = shell.run(&format!("limits raise --size 5MB --json {dry_run}")).await;
+            assert!(raised.status == Some(1) && failing(&raised.json()[0]) == ["segment.bytes"]);
+        }
+        assert_eq!(shell.run("limits raise --size 1.5").await.status, Some(2));
     })
     .await;
 }

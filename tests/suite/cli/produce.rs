@@ -108,3 +108,22 @@ async fn every_file_is_sent_though_nobody_reads_the_output() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn input_that_ctrl_c_cuts_short_is_not_sent() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let shell = Shell::new(&topic);
+        let mut producer = shell.command("produce -X transactional.id=app -").stdin(Stdio::piped()).spawn().unwrap();
+        let mut input = producer.stdin.take().unwrap();
+        input.write_all(&payload(0, MIB / 2)).await.unwrap();
+        // Frozen, it finds the signal and the end of its input both there when it wakes.
+        signal(&producer, "STOP").await;
+        signal(&producer, "INT").await;
+        drop(input);
+        signal(&producer, "CONT").await;
+        finish(producer).await.fails("stopped after 0 of 1 files");
+        assert!(topic.raw_records().await.is_empty());
+    })
+    .await;
+}
