@@ -2,64 +2,88 @@
 
 mod common;
 
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use kafka_claim_check::rdkafka::consumer::{BaseConsumer, ConsumerContext, Rebalance};
 use kafka_claim_check::rdkafka::producer::FutureRecord;
-use kafka_claim_check::rdkafka::{Message, Offset};
+use kafka_claim_check::rdkafka::{ClientContext, Message, Offset};
 use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckProducer, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+type Consumer = ClaimCheckConsumer<Revoked>;
+
+/// The offset at which a batch began in each partition of the input.
+type Starts = HashMap<i32, i64>;
+
+/// After a revoke, `position` lacks that partition, and its records would be committed without their offsets.
+#[derive(Default)]
+struct Revoked(AtomicBool);
+
+impl ClientContext for Revoked {}
+
+impl ConsumerContext for Revoked {
+    fn pre_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        self.0.fetch_or(!matches!(rebalance, Rebalance::Assign(_)), Ordering::Relaxed);
+    }
+}
+
 #[tokio::main]
 async fn main() -> common::Result {
     let demo = common::Demo::start(4).await?;
-    let producer = ClaimCheckProducer::new(
-        demo.producer_config().set("transactional.id", "inverter-1").create()?,
-        demo.store.clone(),
-    )?;
+    let client = demo.producer_config().set("transactional.id", "inverter-1").create()?;
+    let producer = ClaimCheckProducer::new(client, demo.store.clone())?;
     producer.init_transactions(TIMEOUT).await?;
-    let consumer =
-        ClaimCheckConsumer::from_config(demo.consumer_config().set("enable.auto.commit", "false"), demo.store.clone())?;
+    let mut config = demo.consumer_config();
+    config.set("enable.auto.commit", "false");
+    let consumer = Consumer::from_config_and_context(&config, Revoked::default(), demo.store.clone())?;
     consumer.subscribe(&["input"])?;
 
     for _ in 0..2 {
+        let mut starts = Starts::new();
         producer.begin_transaction()?;
-        if let Err(error) = invert_batch(&consumer, &producer).await {
-            eprintln!("Aborting: {error}");
-            producer.abort_transaction(TIMEOUT).await?;
-            rewind(&consumer)?;
-            continue;
+        match invert_batch(&consumer, &producer, &mut starts).await {
+            Ok(()) => println!("Committed the batch that began at {starts:?}."),
+            Err(error) => {
+                eprintln!("Aborting: {error}");
+                // If this fails too, the producer has been fenced off or is broken, and the program must start afresh.
+                producer.abort_transaction(TIMEOUT).await?;
+                rewind(&consumer, &starts)?;
+            }
         }
-        println!("Committed up to {:?}.", consumer.position()?.elements()[0].offset());
     }
     Ok(consumer.close().await?)
 }
 
-/// In a group of several members, also abort when a rebalance callback reports a revoke in mid-batch.
-async fn invert_batch(consumer: &ClaimCheckConsumer, producer: &ClaimCheckProducer) -> Result<()> {
+async fn invert_batch(consumer: &Consumer, producer: &ClaimCheckProducer, starts: &mut Starts) -> common::Result {
+    consumer.context().0.store(false, Ordering::Relaxed);
     for _ in 0..2 {
         let message = consumer.recv().await?;
+        starts.entry(message.partition()).or_insert(message.offset());
         let inverted: Vec<u8> = message.payload().unwrap_or_default().iter().map(|byte| !byte).collect();
         // The commit waits for the upload, and fails if that does, so the delivery need not be awaited.
         producer.enqueue_payload(FutureRecord { key: message.key(), ..FutureRecord::to("output") }, inverted).await?;
+    }
+    if consumer.context().0.load(Ordering::Relaxed) {
+        return Err("partitions were revoked during the batch".into());
     }
     producer.send_offsets_to_transaction(&consumer.position()?, consumer.group_metadata()?, TIMEOUT).await?;
     loop {
         match producer.commit_transaction(TIMEOUT).await {
             Err(error) if error.is_retriable() => eprintln!("Committing again: {error}"),
-            outcome => return outcome,
+            outcome => return Ok(outcome?),
         }
     }
 }
 
-/// Moves each partition that has been read from back to the group's offset.
-fn rewind(consumer: &ClaimCheckConsumer) -> Result<()> {
-    let position = consumer.position()?;
+/// Back to the group's offset, which another member may have moved meanwhile, or else to where the batch began.
+fn rewind(consumer: &Consumer, starts: &Starts) -> Result<()> {
     for committed in consumer.committed(TIMEOUT)?.elements() {
-        let (topic, partition) = (committed.topic(), committed.partition());
-        if position.find_partition(topic, partition).is_some_and(|now| now.offset() != Offset::Invalid) {
-            let offset = if committed.offset() == Offset::Invalid { Offset::Beginning } else { committed.offset() };
-            consumer.seek(topic, partition, offset, TIMEOUT)?;
+        if let Some(&start) = starts.get(&committed.partition()) {
+            let offset = if committed.offset() == Offset::Invalid { Offset::Offset(start) } else { committed.offset() };
+            consumer.seek(committed.topic(), committed.partition(), offset, TIMEOUT)?;
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ mod telemetry;
 pub use bakdata::Bakdata;
 #[cfg(all(fuzzing, feature = "bakdata"))]
 pub use bakdata::fuzz as fuzz_bakdata;
-pub use consumer::{ClaimCheckConsumer, ClaimCheckMessage, ConsumerBuilder, LazyConsumer, LazyMessage, RecvError};
+pub use consumer::{Ack, ClaimCheckConsumer, ClaimCheckMessage, ConsumerBuilder, LazyConsumer, LazyMessage, RecvError};
 pub use error::{Error, ErrorKind, Result};
 pub use kafka::cluster::Cluster;
 pub use producer::{ClaimCheckProducer, DeliveryFuture, ProducerBuilder, SendError, SendOrder};

@@ -35,7 +35,7 @@ pub(super) enum Side<Stored = Url> {
 impl Bakdata {
     /// The key, the value, and the codec of whichever is stored.
     pub(super) fn parse(
-        self,
+        &self,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         all: Option<&OwnedHeaders>,
@@ -51,7 +51,7 @@ impl Bakdata {
 
     /// `uri` is where the value is stored, if it is.
     pub(crate) fn frame(
-        self,
+        &self,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         uri: Option<&str>,
@@ -75,7 +75,7 @@ impl Bakdata {
     }
 
     /// The most that framing adds to a record.
-    pub(crate) fn overhead(self) -> usize {
+    pub(crate) fn overhead(&self) -> usize {
         let of = |name: &CStr| if self.use_headers { header_size(name.count_bytes(), Some(1)) } else { 1 };
         of(VALUE_FLAG) + if self.keys { of(KEY_FLAG) } else { 0 }
     }

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// Give it to [`ProducerBuilder::bakdata`](crate::ProducerBuilder::bakdata) or
 /// [`ConsumerBuilder::bakdata`](crate::ConsumerBuilder::bakdata), set as the Java side is. The default matches its
 /// default: a flag byte before each value. The format has no checksum, and cleanup never touches its objects.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Bakdata {
     use_headers: bool,

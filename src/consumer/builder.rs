@@ -149,6 +149,7 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
                 last_poll: Instant::now(),
                 dropped: Vec::new(),
                 has_acknowledged: false,
+                is_closed: false,
             }),
             waker: signal.clone().into(),
             signal,

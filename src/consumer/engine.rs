@@ -49,6 +49,8 @@ pub(super) struct State {
     pub(super) dropped: Vec<Stub>,
     /// Whether the application marks records done here, and not just in its transactions.
     pub(super) has_acknowledged: bool,
+    /// What was read ahead has been dropped, so whatever a late poll brings would come after a gap.
+    pub(super) is_closed: bool,
 }
 
 /// When a record counts as done, besides when it is acknowledged.
@@ -106,7 +108,6 @@ impl<C: ConsumerContext + 'static> Engine<C> {
             if let Some(next) = self.hand_over(&client, now) {
                 return next;
             }
-            self.client().map_err(RecvError::other)?;
             if more {
                 tokio::task::yield_now().await;
                 continue;
@@ -154,6 +155,9 @@ impl<C: ConsumerContext + 'static> Engine<C> {
 
     fn hand_over(self: &Arc<Self>, client: &StreamConsumer<C>, now: Instant) -> Option<Result<Handover, RecvError>> {
         let mut state = self.state.lock();
+        if state.is_closed {
+            return Some(Err(RecvError::other(closed())));
+        }
         let buffer = &mut state.buffer;
         let others_may_wait = !buffer.holds_only_a_ready_record();
         let next = loop {

@@ -38,7 +38,7 @@ impl LazyMessage {
     /// Reads the payload from its start, wherever it is. `None` for a tombstone.
     ///
     /// While the reader is being polled it keeps the consumer in its group, and the record counts as dropped
-    /// only once its readers are. After a failed read or an unfinished save, dropping does not mark the record
+    /// only once its readers are. After a read or save that failed, or was given up as it waited, dropping does not mark the record
     /// done, and its partition's offset stays behind it: read it again, or [`ack`](Self::ack) it to pass over it.
     /// [`Expired`](ErrorKind::Expired) is no such failure.
     pub fn reader(&self) -> Option<PayloadReader> {

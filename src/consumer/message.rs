@@ -24,16 +24,37 @@ impl ClaimCheckMessage {
     /// The stored offset moves to the end of the unbroken run of done records. Once the partition has
     /// been revoked or moved by a seek, this does nothing.
     pub fn ack(&self) {
-        if let Some(receipt) = &self.receipt {
-            receipt.ack();
-        }
+        self.receipt.iter().for_each(Receipt::ack);
     }
 
     /// The payload, without a copy. `None` for a tombstone.
     ///
-    /// This drops the message. If dropping marks records done, finish with the payload before the next `recv`.
+    /// This drops the message, and with it the way to acknowledge: see [`into_parts`](Self::into_parts).
+    /// If dropping marks records done, finish with the payload before the next `recv`.
     pub fn into_payload(self) -> Option<Bytes> {
-        self.record.value.map(Bytes::from)
+        self.into_parts().0
+    }
+
+    /// The payload, without a copy, and the means to mark the record done later.
+    pub fn into_parts(self) -> (Option<Bytes>, Ack) {
+        (self.record.value.map(Bytes::from), Ack(self.receipt))
+    }
+}
+
+/// Stands in for a message that has given its payload up. Dropping it is dropping the message.
+#[must_use]
+pub struct Ack(Option<Receipt>);
+
+impl Ack {
+    /// As [`ClaimCheckMessage::ack`].
+    pub fn ack(&self) {
+        self.0.iter().for_each(Receipt::ack);
+    }
+}
+
+impl fmt::Debug for Ack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ack").finish_non_exhaustive()
     }
 }
 

@@ -30,7 +30,7 @@ use rdkafka::{ClientConfig, Message};
 pub use builder::ConsumerBuilder;
 pub use error::RecvError;
 pub use lazy::LazyMessage;
-pub use message::ClaimCheckMessage;
+pub use message::{Ack, ClaimCheckMessage};
 
 #[cfg(feature = "bakdata")]
 pub(crate) use {claim::Fetched, record::Record};
@@ -53,7 +53,7 @@ use engine::{Engine, Handover};
 /// | `false` | either | only once it is acknowledged: for concurrent handlers that can fail |
 ///
 /// Rebalance callbacks work as before, and may commit with `commit_consumer_state`. The `BaseConsumer` that they
-/// get is behind the read-ahead: do not poll it, commit its `position`, or move a partition that stays assigned.
+/// get is ahead of the application: do not poll it, commit its `position`, or move a partition that stays assigned.
 /// They run within `recv`, or on a blocking thread during a lazy read.
 ///
 /// Dropping the consumer blocks until it has left its group, as in rdkafka. [`close`](Self::close) does not.
@@ -184,6 +184,7 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
 
     /// Ends the downloads, and every `recv`.
     fn take_client(&self) -> Option<Arc<StreamConsumer<C>>> {
+        self.engine.state.lock().is_closed = true;
         let client = self.engine.client.write().take();
         self.engine.change(|buffer| buffer.assign(&Default::default()));
         client

@@ -67,13 +67,12 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
         })
     }
 
-    /// [Seeks](Self::seek) each partition in the list to its offset, and stops at the first failure.
+    /// [Seeks](Self::seek) each partition in the list to its offset. It tries them all, and gives the first failure.
     pub fn seek_partitions(&self, offsets: &TopicPartitionList, timeout: impl Into<Timeout>) -> Result<()> {
-        let timeout = timeout.into();
-        offsets
-            .elements()
-            .iter()
-            .try_for_each(|element| self.seek(element.topic(), element.partition(), element.offset(), timeout))
+        let (timeout, elements) = (timeout.into(), offsets.elements());
+        let seeks =
+            elements.iter().map(|element| self.seek(element.topic(), element.partition(), element.offset(), timeout));
+        seeks.collect::<Vec<_>>().into_iter().collect()
     }
 
     /// Hands over nothing more from these partitions until they are resumed, even after a rebalance.

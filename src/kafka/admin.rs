@@ -46,8 +46,11 @@ impl Cluster {
 
     /// A topic that is made anew gets another. Brokers before Kafka 2.8 give zeros.
     pub(crate) async fn topic_id(&self, topic: &str) -> Result<TopicId> {
-        let name = topic.to_owned();
-        self.request(format!("cannot describe topic {topic}"), move |client| topic_id(client, &name)).await
+        let (name, layout) = (topic.to_owned(), self.layout(topic).await?);
+        // Any broker can tell. librdkafka would ask the controller, and its mock cluster has none.
+        let leaders = layout.iter().filter_map(|partition| partition.leader);
+        let broker = leaders.chain(layout.iter().flat_map(|partition| partition.replicas.clone())).next();
+        self.request(format!("cannot describe topic {topic}"), move |client| topic_id(client, &name, broker)).await
     }
 
     /// Leaves the topic's other overrides as they are.
@@ -90,14 +93,19 @@ fn describe(client: &Client<SharedContext>, resource: &Resource) -> Result<Setti
     }
 }
 
-fn topic_id(client: &Client<SharedContext>, topic: &str) -> Result<TopicId, Refusal> {
+fn topic_id(client: &Client<SharedContext>, topic: &str, broker: Option<i32>) -> Result<TopicId, Refusal> {
     let name = c_string(topic)?;
     // SAFETY: the name is copied, and the new collection is ours to destroy. The request copies it in turn.
     // The event answers this kind of request. It owns all that is read from it, and outlives the reading.
     unsafe {
         let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
         let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or(Code::InvalidArgument)?;
-        let start = |client, options, queue| sys::rd_kafka_DescribeTopics(client, topics.ptr(), options, queue);
+        let start = |client, options, queue| {
+            if let Some(broker) = broker {
+                sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+            }
+            sys::rd_kafka_DescribeTopics(client, topics.ptr(), options, queue);
+        };
         let event = call_with(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, false, start)?;
         let result = sys::rd_kafka_event_DescribeTopics_result(event.ptr());
         let topic = only(list(sys::rd_kafka_DescribeTopics_result_topics, result))?;
@@ -168,7 +176,7 @@ fn call<T>(
     subject: &Owned<T>,
 ) -> Result<Owned<RDKafkaEvent>, Refusal> {
     // SAFETY: the subject is alive, and `start` copies it.
-    let start = |client, options, queue| unsafe { start(client, &mut subject.ptr(), 1, options, queue) };
+    let start = |client, options: *mut _, queue| unsafe { start(client, &mut subject.ptr(), 1, options, queue) };
     call_with(client, operation, validate_only, start)
 }
 
@@ -177,7 +185,7 @@ fn call_with(
     client: &Client<SharedContext>,
     operation: Operation,
     validate_only: bool,
-    start: impl FnOnce(*mut RDKafka, *const RDKafkaAdminOptions, *mut RDKafkaQueue),
+    start: impl FnOnce(*mut RDKafka, *mut RDKafkaAdminOptions, *mut RDKafkaQueue),
 ) -> Result<Owned<RDKafkaEvent>, Refusal> {
     let (client, timeout) = (client.native_ptr(), TIMEOUT.as_millis() as i32);
     // SAFETY: the client outlives the block, and what is made here is ours to destroy.

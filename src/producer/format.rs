@@ -7,7 +7,7 @@ use super::record::Record;
 use crate::store::name::ObjectId;
 use crate::{PayloadStore, Reference, Result};
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Default)]
 pub(super) enum Format {
     #[default]
     ClaimCheck,
@@ -24,7 +24,7 @@ pub(crate) struct Wire {
 
 impl Format {
     #[cfg_attr(not(feature = "bakdata"), allow(unused_variables))]
-    pub(super) fn check(self, store: &PayloadStore) -> Result<()> {
+    pub(super) fn check(&self, store: &PayloadStore) -> Result<()> {
         match self {
             Self::ClaimCheck => Ok(()),
             #[cfg(feature = "bakdata")]
@@ -33,7 +33,7 @@ impl Format {
     }
 
     #[cfg_attr(not(feature = "bakdata"), allow(unused_variables))]
-    pub(super) fn check_reference(self, reference: &Reference) -> Result<()> {
+    pub(super) fn check_reference(&self, reference: &Reference) -> Result<()> {
         match self {
             Self::ClaimCheck => Ok(()),
             #[cfg(feature = "bakdata")]
@@ -42,7 +42,7 @@ impl Format {
     }
 
     /// The most that it adds to an inline record.
-    pub(super) fn overhead(self) -> usize {
+    pub(super) fn overhead(&self) -> usize {
         match self {
             Self::ClaimCheck => 0,
             #[cfg(feature = "bakdata")]
@@ -50,7 +50,7 @@ impl Format {
         }
     }
 
-    pub(super) fn object_path(self, topic: &str, id: ObjectId) -> Result<Path> {
+    pub(super) fn object_path(&self, topic: &str, id: ObjectId) -> Result<Path> {
         match self {
             Self::ClaimCheck => id.path(topic),
             #[cfg(feature = "bakdata")]
@@ -58,7 +58,7 @@ impl Format {
         }
     }
 
-    pub(super) fn wrap(self, record: &Record, reference: Option<&Reference>) -> Wire {
+    pub(super) fn wrap(&self, record: &Record, reference: Option<&Reference>) -> Wire {
         let headers = record.headers.clone();
         match self {
             Self::ClaimCheck => Wire {

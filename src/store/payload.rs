@@ -127,6 +127,8 @@ impl From<Vec<u8>> for Payload<'_> {
 }
 
 /// Passes a stored payload on, unread. Tell [cleanup](crate::cleanup::Gc::also_scan) about the topic that it goes to.
+///
+/// The reference is written anew, without any field that this release does not know.
 impl From<Reference> for Payload<'_> {
     fn from(reference: Reference) -> Self {
         Self::new(Source::Reference(Box::new(reference)))

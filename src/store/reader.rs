@@ -144,11 +144,10 @@ fn is_owed(failure: Option<&Error>) -> bool {
 impl AsyncBufRead for PayloadReader {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
-        let has_more = ready!(this.poll_fill(cx));
-        if !matches!(has_more, Ok(true)) {
-            this.tell(is_owed(has_more.as_ref().err()));
-        }
-        has_more?;
+        let filled = this.poll_fill(cx);
+        // A read that is given up while it waits, at a timeout say, has failed too.
+        this.tell(filled.is_pending() || is_owed(this.failure.as_ref()));
+        ready!(filled)?;
         Poll::Ready(Ok(&this.current[this.consumed..]))
     }
 

@@ -33,9 +33,11 @@ pub fn check(history: &History) -> BTreeSet<Anomaly> {
 
 fn sends(history: &History) -> Vec<Anomaly> {
     let (mut found, mut latest) = (Vec::new(), BTreeMap::new());
-    for (at, Id(process, count)) in &history.input {
-        if latest.insert((at.0, process), count) >= Some(count) {
-            found.push(Anomaly::ProducedOutOfOrder(*at));
+    for group in [Group::Pipeline, Group::Audit] {
+        for (at, Id(process, count)) in history.log(group) {
+            if latest.insert((group, at.0, process), count) >= Some(count) {
+                found.push(Anomaly::ProducedOutOfOrder(*at));
+            }
         }
     }
     let arrived: BTreeSet<_> = history.input.values().collect();
@@ -209,6 +211,7 @@ mod tests {
         assert_eq!(after(|history| history.push(1, Event::Acknowledged(Id(1, 3), At(0, 4)))), [Lost(Id(1, 3))]);
         assert_eq!(after(|history| history.push(1, Event::NotSent(B.1))), [NotSentYetArrived(B.1)]);
         assert!(after(|history| history.input.extend([(B.0, C.1), (C.0, B.1)])).contains(&ProducedOutOfOrder(C.0)));
+        assert!(after(|history| history.output.extend([(B.0, C.1), (C.0, B.1)])).contains(&ProducedOutOfOrder(C.0)));
         assert_eq!(after(|history| history.push(1, Event::Crashed("panic".into()))), [Crashed(1, "panic".into())]);
     }
 

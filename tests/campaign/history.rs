@@ -53,6 +53,8 @@ pub enum Event {
     Aborted(Id),
     /// Seen on the broker.
     Committed(Group, At),
+    /// A run of `gc` beside the others has ended, and deleted this many objects.
+    Collected(u64),
     Crashed(String),
     ResidentKib(u64),
 }

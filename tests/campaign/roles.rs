@@ -23,7 +23,6 @@ use crate::history::{At, Event, Group, Id, PARTITIONS, Recorder};
 use crate::servers::{S3_KEY, S3_SECRET, kafka};
 
 const THRESHOLD: usize = 1_000;
-const MEMORY_BUDGET: usize = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Scaled down together: the grace period outlasts an upload's age and its delivery.
@@ -69,19 +68,19 @@ impl Spec {
         builder.retry_for(Duration::from_secs(2)).stall_timeout(Duration::from_secs(3)).build().unwrap()
     }
 
-    /// Runs `gc --delete` on both topics.
-    pub async fn collect(&self, grace: Duration) -> Result<()> {
-        let (cluster, store) = (Cluster::connect(&kafka()).await?, self.store());
+    /// Runs `gc --delete` on both topics, and counts what it deletes.
+    pub async fn collect(&self, grace: Duration) -> Result<u64> {
+        let (cluster, store, mut deleted) = (Cluster::connect(&kafka()).await?, self.store(), 0);
         for topic in [Group::Pipeline, Group::Audit].map(|group| self.topic(group)) {
-            Gc::new(topic)
-                .no_copies(true)
-                .grace(grace)
-                .settle(Duration::ZERO)
-                .delete(true)
-                .run(&cluster, &store)
-                .await?;
+            let gc = Gc::new(topic).no_copies(true).grace(grace).settle(Duration::ZERO).delete(true);
+            deleted += gc.run(&cluster, &store).await?.garbage.count;
         }
-        Ok(())
+        Ok(deleted)
+    }
+
+    /// On even seeds it is small enough to be full most of the time.
+    fn memory_budget(&self) -> usize {
+        if self.seed.is_multiple_of(2) { 1 << 20 } else { 16 << 20 }
     }
 
     fn producer(&self, settings: &[(&str, &str)]) -> ClaimCheckProducer {
@@ -89,7 +88,7 @@ impl Spec {
         config.set("enable.idempotence", "true").set("message.timeout.ms", DELIVERY_TIMEOUT_MS);
         settings.iter().for_each(|(name, value)| _ = config.set(*name, *value));
         let builder = ClaimCheckProducer::builder(config.create().unwrap(), self.store());
-        builder.threshold(THRESHOLD).memory_budget(MEMORY_BUDGET).max_upload_age(MAX_UPLOAD_AGE).build().unwrap()
+        builder.threshold(THRESHOLD).memory_budget(self.memory_budget()).max_upload_age(MAX_UPLOAD_AGE).build().unwrap()
     }
 }
 
@@ -105,14 +104,16 @@ pub async fn play(spec: Spec) -> ExitCode {
         Role::Producer => {
             let producer = spec.producer(&[]);
             tokio::select! { () = produce(&spec, &producer, &recorder) => {} () = told_to_stop => {} }
-            producer.flush(TIMEOUT).await
+            // No outage lasts this long, and uploads that began before it have failed by then.
+            producer.flush(4 * TIMEOUT).await.expect("the producer is stuck");
+            Ok(())
         }
         Role::Member(group) => {
             let member = Member::join(&spec, group, recorder);
             let outcome = tokio::select! { outcome = member.work(&spec) => outcome, () = told_to_stop => Ok(()) };
             member.consumer.close().await.and(outcome)
         }
-        Role::Collector => tokio::select! { () = collect(&spec) => Ok(()), () = told_to_stop => Ok(()) },
+        Role::Collector => tokio::select! { () = collect(&spec, &recorder) => Ok(()), () = told_to_stop => Ok(()) },
     };
     // Returning would wait for the thread that reads standard input.
     std::process::exit(outcome.inspect_err(|error| eprintln!("{error}")).map_or(GAVE_UP.into(), |()| 0))
@@ -122,8 +123,8 @@ pub async fn play(spec: Spec) -> ExitCode {
 fn payload_of(id: Id) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(u64::from(id.0) << 32 | id.1);
     let size = match random.u32(..10_000) {
-        0..2 => random.usize(5 << 20..7 << 20),
-        2..1_500 => random.usize(THRESHOLD + 1..32 << 10),
+        0..5 => random.usize(5 << 20..7 << 20),
+        5..1_500 => random.usize(THRESHOLD + 1..32 << 10),
         _ => random.usize(..=THRESHOLD),
     };
     let mut bytes = vec![0; size];
@@ -150,9 +151,12 @@ async fn produce(spec: &Spec, producer: &ClaimCheckProducer, recorder: &Recorder
     }
 }
 
-async fn collect(spec: &Spec) {
+async fn collect(spec: &Spec, recorder: &Recorder) {
     loop {
-        _ = spec.collect(GRACE).await.inspect_err(|error| eprintln!("{error}"));
+        match spec.collect(GRACE).await {
+            Ok(deleted) => recorder.record(Event::Collected(deleted)),
+            Err(error) => eprintln!("{error}"),
+        }
         sleep(Duration::from_secs(2)).await;
     }
 }
@@ -201,7 +205,7 @@ impl Member {
         };
         let watcher = Watcher { recorder: recorder.clone(), revoked: false.into() };
         let consumer = ClaimCheckConsumer::builder_with_context(&config, watcher, spec.store())
-            .memory_budget(MEMORY_BUDGET)
+            .memory_budget(spec.memory_budget())
             .build()
             .unwrap();
         consumer.subscribe(&[&spec.topic(group)]).unwrap();

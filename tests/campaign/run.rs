@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::checker;
-use crate::history::{At, Event, GROUPS, Group, History, Recorder, read_entries};
+use crate::history::{At, Entry, Event, GROUPS, Group, History, Recorder, read_entries};
 use crate::roles::{Role, Spec};
 use crate::schedule::{Fault, Outage, schedule};
 use crate::servers::{S3, Servers, Weather};
@@ -29,6 +29,7 @@ pub struct Totals {
     offloaded: usize,
     not_sent: usize,
     aborted: usize,
+    collected: u64,
     faults: usize,
     memory_growth_mib: u64,
     pub anomalies: usize,
@@ -51,10 +52,10 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     let committed = watch_commits(&spec, recorder);
 
     inflict(&outages, servers, &mut workers).await;
+    servers.await_health().await;
     while !workers.retire(|role| !matches!(role, Role::Member(_))) {
         sleep(TICK).await;
     }
-    servers.await_health().await;
     let mut history = drain(&spec, &mut workers, &committed).await;
     drop((workers, committed));
 
@@ -72,7 +73,12 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     let count = |which: fn(&Event) -> bool| history.entries.iter().filter(|entry| which(&entry.event)).count();
     let growth =
         checker::memory_floors(&history).into_iter().map(|(_, [early, late])| late.saturating_sub(early) >> 10);
+    // A run in which little happens finds nothing, and shows nothing.
+    assert!(offloaded as u64 >= 10 * duration.as_secs(), "only {offloaded} offloaded records got through");
+    assert!(count(|event| matches!(event, Event::Collected(_))) > 0, "gc never finished a run");
+    let deleted = |entry: &Entry| if let Event::Collected(objects) = entry.event { objects } else { 0 };
     Totals {
+        collected: history.entries.iter().map(deleted).sum(),
         records: history.input.len(),
         offloaded,
         not_sent: count(|event| matches!(event, Event::NotSent(_))),
@@ -170,6 +176,7 @@ impl Totals {
         self.offloaded += other.offloaded;
         self.not_sent += other.not_sent;
         self.aborted += other.aborted;
+        self.collected += other.collected;
         self.faults += other.faults;
         self.memory_growth_mib = self.memory_growth_mib.max(other.memory_growth_mib);
         self.anomalies += other.anomalies;
@@ -178,11 +185,14 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { records, offloaded, not_sent, aborted, faults, memory_growth_mib, anomalies } = self;
+        let Self { records, offloaded, not_sent, aborted, collected, faults, memory_growth_mib, anomalies } = self;
         write!(
             f,
             "{records} records ({offloaded} offloaded), {not_sent} more not sent, {aborted} aborted transactions, "
         )?;
-        write!(f, "{faults} faults, memory up by at most {memory_growth_mib} MiB, {anomalies} anomalies")
+        write!(
+            f,
+            "{collected} orphans deleted meanwhile, {faults} faults, memory up by at most {memory_growth_mib} MiB, {anomalies} anomalies"
+        )
     }
 }

@@ -7,6 +7,7 @@ use crate::workers::{SLOTS, STEADY};
 
 /// A killed broker needs about this long to be back in sync, and losing a second one meanwhile would only stop all traffic.
 const BROKER_RECOVERY: Duration = Duration::from_secs(15);
+const SERVERS_ALONE: Duration = Duration::from_secs(12);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -43,7 +44,9 @@ pub fn schedule(seed: u64, duration: Duration) -> Vec<Outage> {
     let (mut random, mut outages, mut from) =
         (fastrand::Rng::with_seed(seed), Vec::<Outage>::new(), Duration::from_secs(3));
     while from < duration {
-        let (fault, longest_ms) = match random.u8(..12) {
+        // A rebalance would mend a partition that is stuck, so the end has faults of the servers alone.
+        let first_kind = if from + SERVERS_ALONE < duration { 0 } else { 7 };
+        let (fault, longest_ms) = match random.u8(first_kind..12) {
             0..3 => (Fault::KillWorker(random.usize(STEADY..SLOTS)), 2_000),
             // Up to longer than a group's session.
             3..5 => (Fault::FreezeWorker(random.usize(..SLOTS)), 8_000),
@@ -54,7 +57,9 @@ pub fn schedule(seed: u64, duration: Duration) -> Vec<Outage> {
         let next = Outage { fault, from, until: from + Duration::from_millis(random.u64(500..longest_ms)) };
         if !outages.iter().any(|earlier| earlier.excludes(&next)) {
             outages.push(next);
-            from += Duration::from_millis(random.u64(500..3_000));
+            from += Duration::from_millis(random.u64(500..2_500));
+        } else {
+            from += Duration::from_millis(50);
         }
     }
     outages

@@ -147,7 +147,8 @@ async fn has_bucket() -> bool {
 fn fate(weather: Weather) -> Fate {
     match weather {
         Weather::Slow => Fate::Delayed(Duration::from_millis(fastrand::u64(..1_500))),
-        Weather::Refusing if fastrand::u8(..4) > 0 => Fate::Refused,
+        Weather::Refusing if fastrand::bool() => Fate::TurnedAway,
+        Weather::Refusing if fastrand::bool() => Fate::Refused,
         Weather::Cutting if fastrand::bool() => Fate::CutShort,
         _ => Fate::Delayed(Duration::ZERO),
     }

@@ -3,13 +3,17 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-/// What happens to one response. The server has carried the request out either way.
+use parking_lot::Mutex;
+
+const SLOW_DOWN: &[u8] = b"HTTP/1.1 503 Slow Down\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+
+/// What happens to one request. Unless it is turned away, the server carries it out.
 pub enum Fate {
     Delayed(Duration),
+    TurnedAway,
     Refused,
     CutShort,
 }
@@ -30,24 +34,24 @@ pub fn start(server: SocketAddr, fate: impl Fn() -> Fate + Send + Sync + 'static
 fn relay(client: &TcpStream, server: &TcpStream, fate: &(dyn Fn() -> Fate + Sync)) -> io::Result<()> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let asked = AtomicBool::new(false);
+    let asked: Mutex<Option<Fate>> = Mutex::default();
+    let hang_up =
+        |last_words: &[u8]| (&*client).write_all(last_words).and(Err(io::ErrorKind::ConnectionAborted.into()));
     let request = |bytes: &[u8], mut server: &TcpStream| {
-        asked.store(true, Ordering::SeqCst);
-        server.write_all(bytes)
+        let is_turned_away = matches!(asked.lock().get_or_insert_with(fate), Fate::TurnedAway);
+        if is_turned_away { hang_up(SLOW_DOWN) } else { server.write_all(bytes) }
     };
     let response = |bytes: &[u8], mut client: &TcpStream| {
-        if bytes.starts_with(b"HTTP/1.1 100") || !asked.swap(false, Ordering::SeqCst) {
-            return client.write_all(bytes);
-        }
-        let last_words = match fate() {
-            Fate::Delayed(delay) => {
+        let fate = asked.lock().take_if(|_| !bytes.starts_with(b"HTTP/1.1 100"));
+        match fate {
+            None => client.write_all(bytes),
+            Some(Fate::Delayed(delay)) => {
                 thread::sleep(delay);
-                return client.write_all(bytes);
+                client.write_all(bytes)
             }
-            Fate::Refused => b"HTTP/1.1 503 Slow Down\r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
-            Fate::CutShort => &bytes[..bytes.len() / 2],
-        };
-        client.write_all(last_words).and(Err(io::ErrorKind::ConnectionAborted.into()))
+            Some(Fate::TurnedAway | Fate::Refused) => hang_up(SLOW_DOWN),
+            Some(Fate::CutShort) => hang_up(&bytes[..bytes.len() / 2]),
+        }
     };
     thread::scope(|scope| {
         scope.spawn(|| pump(client, server, request));

@@ -154,8 +154,8 @@ async fn records_cross_in_both_directions_with_the_real_peer() {
                     .await;
                 sent.push(&bytes[..]);
             }
-            let eager = theirs.assign(theirs.consumer(&store, &[]).bakdata(format).build().unwrap());
-            let lazy = theirs.assign(theirs.consumer(&store, &[]).bakdata(format).build_lazy().unwrap());
+            let eager = theirs.assign(theirs.consumer(&store, &[]).bakdata(format.clone()).build().unwrap());
+            let lazy = theirs.assign(theirs.consumer(&store, &[]).bakdata(format.clone()).build_lazy().unwrap());
             for bytes in sent {
                 let (message, unread, mut streamed) =
                     (eager.recv().await.unwrap(), lazy.recv().await.unwrap(), Vec::new());
@@ -171,7 +171,7 @@ async fn records_cross_in_both_directions_with_the_real_peer() {
             // Our keys stay inline, so with keys the peer is given a low threshold's worth of bytes.
             for bytes in [if keys { &large[..5_000] } else { &large[..] }, &small] {
                 let ours = Topic::real(1, &[]).await;
-                let producer = ours.producer(&store, &[]).threshold(1_000).bakdata(format).build().unwrap();
+                let producer = ours.producer(&store, &[]).threshold(1_000).bakdata(format.clone()).build().unwrap();
                 let record = rdkafka::producer::FutureRecord {
                     key: keys.then_some(bytes),
                     ..rdkafka::producer::FutureRecord::to(&ours.name)

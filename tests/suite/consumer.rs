@@ -372,3 +372,31 @@ async fn closing_after_a_skip_does_not_undo_what_was_committed_by_other_means() 
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_waiting_recv_hands_over_nothing_from_behind_the_read_ahead_that_close_drops() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [500, 600, 10, 10]).await;
+        let _gate = faulty.hold(|_| true);
+        let consumer = topic.assign(topic.consumer(&faulty.store(), &[]).memory_budget(1).build().unwrap());
+        let mut stream = consumer.stream();
+        assert!(futures::poll!(stream.next()).is_pending());
+        silent_until(&consumer, faulty.reaches(Op::Get, 1)).await;
+        let (closed, next) = tokio::join!(consumer.close(), stream.next());
+        assert!(closed.is_ok() && next.is_none(), "{next:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_record_can_be_acknowledged_after_its_payload_has_been_taken() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [500]).await;
+        let consumer = topic.assigned(&faulty.store(), MANUAL_ACKS);
+        let (payload, record) = consumer.recv().await.unwrap().into_parts();
+        assert_eq!((payload.unwrap().len(), stored(&topic, &consumer)), (500, None));
+        record.ack();
+        assert_eq!(stored(&topic, &consumer), Some(1));
+    })
+    .await;
+}

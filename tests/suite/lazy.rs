@@ -219,3 +219,23 @@ async fn a_rebalance_callback_can_wait_for_a_read_in_progress() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_read_that_times_out_leaves_its_record_not_done_until_it_is_read_again() {
+    deadline(async {
+        let (topic, store) = (Topic::embedded(1), Faulty::default().store());
+        topic.fill(&store, 0, [500, 600, 700]).await;
+        let consumer = topic.assign(topic.consumer(&store, &[]).build_lazy().unwrap());
+        for reads_again in [true, false] {
+            let message = consumer.recv().await.unwrap();
+            assert!(read(&message).now_or_never().is_none());
+            if reads_again {
+                message.reader().unwrap().read_exact(&mut [0; 500]).await.unwrap();
+            }
+        }
+        consumer.recv().await.unwrap().ack();
+        consumer.close().await.unwrap();
+        assert_eq!(topic.committed(0), Some(1));
+    })
+    .await;
+}
