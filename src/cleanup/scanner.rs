@@ -43,6 +43,8 @@ pub(super) struct Scanner {
     client: Client,
     /// By topic, then by partition.
     cursors: HashMap<String, Vec<Cursor>>,
+    /// A partition that is overtaken may report an offset out of range, even once the next fetch has begun.
+    explained_errors: usize,
 }
 
 /// Whether records went from the start of the log before they could be read.
@@ -67,7 +69,11 @@ enum Stop {
 
 impl Scanner {
     pub(super) fn new(cluster: &Cluster, cancelled: CancellationToken) -> Result<Self> {
-        Ok(Self { client: Client { consumer: cluster.consumer(&SETTINGS)?, cancelled }, cursors: HashMap::new() })
+        Ok(Self {
+            client: Client { consumer: cluster.consumer(&SETTINGS)?, cancelled },
+            cursors: HashMap::new(),
+            explained_errors: 0,
+        })
     }
 
     /// Visits a topic's records, from where the last call left off up to at least its present end offsets.
@@ -88,15 +94,16 @@ impl Scanner {
         cursors.iter_mut().zip(&logs).for_each(|(cursor, log)| cursor.aim_at(log.end));
 
         let mut overtaken = follow(topic, cursors, &logs)?;
+        self.explained_errors += overtaken;
         while !cursors.iter().all(Cursor::is_complete) {
             let stop = self.client.fetch(topic, cursors, &mut visit)?;
             let moved = follow(topic, cursors, &self.client.logs(topic, partitions)?)?;
-            if stop == Stop::OutOfRange && !moved {
-                return Err(truncated(topic));
-            }
-            overtaken |= moved;
+            let errors = usize::from(stop == Stop::OutOfRange);
+            self.explained_errors =
+                (self.explained_errors + moved).checked_sub(errors).ok_or_else(|| truncated(topic))?;
+            overtaken += moved;
         }
-        Ok(if overtaken { Coverage::Overtaken } else { Coverage::Whole })
+        Ok(if overtaken > 0 { Coverage::Overtaken } else { Coverage::Whole })
     }
 }
 
@@ -204,10 +211,10 @@ pub(super) fn cancelled() -> Error {
     Error::new(ErrorKind::Closed, "the scan was cancelled")
 }
 
-/// Whether any cursor was overtaken.
-fn follow(topic: &str, cursors: &mut [Cursor], logs: &[Range<i64>]) -> Result<bool> {
-    let overtaken = cursors.iter_mut().zip(logs).try_fold(false, |any, (cursor, log)| Ok(any | cursor.follow(log)?));
-    overtaken.map_err(|Truncated| truncated(topic))
+/// How many cursors were overtaken.
+fn follow(topic: &str, cursors: &mut [Cursor], logs: &[Range<i64>]) -> Result<usize> {
+    let overtaken = cursors.iter_mut().zip(logs).map(|(cursor, log)| cursor.follow(log).map(usize::from));
+    overtaken.sum::<Result<_, _>>().map_err(|Truncated| truncated(topic))
 }
 
 fn list(topic: &str, offsets: impl Iterator<Item = (usize, Offset)>) -> KafkaResult<TopicPartitionList> {
