@@ -32,16 +32,22 @@ pub fn check(history: &History) -> BTreeSet<Anomaly> {
 }
 
 fn sends(history: &History) -> Vec<Anomaly> {
-    let (mut found, mut latest) = (Vec::new(), BTreeMap::new());
+    let (mut found, mut latest, mut seen) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+    // Once a delivery has timed out, librdkafka starts a new epoch, in which it may send later records again.
+    let timed_out = history.entries.iter().filter(|entry| entry.event == Event::OutcomeUnknown);
+    let may_repeat: BTreeSet<u32> = timed_out.map(|entry| entry.process).collect();
     for group in [Group::Pipeline, Group::Audit] {
-        for (at, Id(process, count)) in history.log(group) {
-            if latest.insert((group, at.0, process), count) >= Some(count) {
+        for (at, id @ Id(process, count)) in history.log(group) {
+            let is_excused = !seen.insert((group, id)) && may_repeat.contains(process);
+            if !is_excused && latest.insert((group, at.0, process), count) >= Some(count) {
                 found.push(Anomaly::ProducedOutOfOrder(*at));
             }
         }
     }
     let arrived: BTreeSet<_> = history.input.values().collect();
     found.extend(history.entries.iter().filter_map(|entry| match &entry.event {
+        // librdkafka does not always learn the offset.
+        Event::Acknowledged(id, At(_, ..0)) if arrived.contains(id) => None,
         Event::Acknowledged(id, at) if history.input.get(at) != Some(id) => Some(Anomaly::Lost(*id)),
         Event::NotSent(id) if arrived.contains(id) => Some(Anomaly::NotSentYetArrived(*id)),
         Event::Crashed(how) => Some(Anomaly::Crashed(entry.process, how.clone())),
@@ -113,12 +119,13 @@ fn commits(history: &History) -> Vec<Anomaly> {
     found
 }
 
+/// The output has each record exactly as often as the input.
 fn copies(history: &History) -> Vec<Anomaly> {
-    let mut copied = BTreeSet::new();
-    let mut found: Vec<_> =
-        history.output.values().filter(|id| !copied.insert(*id)).map(|id| Anomaly::CopiedTwice(*id)).collect();
-    found.extend(history.input.values().filter(|id| !copied.contains(id)).map(|id| Anomaly::NeverCopied(*id)));
-    found
+    let mut surplus: BTreeMap<Id, i32> = BTreeMap::new();
+    history.output.values().for_each(|id| *surplus.entry(*id).or_default() += 1);
+    history.input.values().for_each(|id| *surplus.entry(*id).or_default() -= 1);
+    let uneven = surplus.into_iter().filter(|(_, surplus)| *surplus != 0);
+    uneven.map(|(id, surplus)| if surplus > 0 { Anomaly::CopiedTwice(id) } else { Anomaly::NeverCopied(id) }).collect()
 }
 
 fn objects(History { referenced, stored, .. }: &History) -> Vec<Anomaly> {
@@ -213,6 +220,15 @@ mod tests {
         assert!(after(|history| history.input.extend([(B.0, C.1), (C.0, B.1)])).contains(&ProducedOutOfOrder(C.0)));
         assert!(after(|history| history.output.extend([(B.0, C.1), (C.0, B.1)])).contains(&ProducedOutOfOrder(C.0)));
         assert_eq!(after(|history| history.push(1, Event::Crashed("panic".into()))), [Crashed(1, "panic".into())]);
+    }
+
+    #[test]
+    fn a_repeat_in_the_input_is_excused_only_after_a_delivery_timed_out() {
+        let repeat = |history: &mut History| history.input.extend([(At(0, 1), A.1)]);
+        assert!(after(repeat).contains(&ProducedOutOfOrder(At(0, 1))));
+        let excused = after(|history| (repeat(history), history.push(1, Event::OutcomeUnknown)).0);
+        assert!(!excused.contains(&ProducedOutOfOrder(At(0, 1))) && excused.contains(&NeverCopied(A.1)));
+        assert_eq!(after(|history| history.push(1, Event::Acknowledged(Id(1, 3), At(0, -1001)))), [Lost(Id(1, 3))]);
     }
 
     #[test]

@@ -35,6 +35,7 @@ pub const GROUPS: [Group; 4] = [Group::Sequential, Group::Concurrent, Group::Pip
 pub enum Event {
     Acknowledged(Id, At),
     NotSent(Id),
+    OutcomeUnknown,
     /// The partition has been assigned or seeked, so its next record may be any.
     Restarted(i32),
     Handed {

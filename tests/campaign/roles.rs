@@ -86,6 +86,9 @@ impl Spec {
     fn producer(&self, settings: &[(&str, &str)]) -> ClaimCheckProducer {
         let mut config = kafka();
         config.set("enable.idempotence", "true").set("message.timeout.ms", DELIVERY_TIMEOUT_MS);
+        // With more, a broker that refuses a producer's first batch can take its second, and librdkafka then
+        // reports both as delivered. That loss is not the wrapper's, so it is kept out of the history.
+        config.set("max.in.flight", "1");
         settings.iter().for_each(|(name, value)| _ = config.set(*name, *value));
         let builder = ClaimCheckProducer::builder(config.create().unwrap(), self.store());
         builder.threshold(THRESHOLD).memory_budget(self.memory_budget()).max_upload_age(MAX_UPLOAD_AGE).build().unwrap()
@@ -145,7 +148,7 @@ async fn produce(spec: &Spec, producer: &ClaimCheckProducer, recorder: &Recorder
             match async { accepted?.await }.await {
                 Ok(delivery) => recorder.record(Event::Acknowledged(id, At(delivery.partition, delivery.offset))),
                 Err(error) if !error.may_have_been_sent() => recorder.record(Event::NotSent(id)),
-                Err(_) => {}
+                Err(_) => recorder.record(Event::OutcomeUnknown),
             }
         });
     }
