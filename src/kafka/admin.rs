@@ -15,7 +15,7 @@ use rdkafka::types::{RDKafka, RDKafkaAdminOptions, RDKafkaConfigResource, RDKafk
 
 use super::cluster::{Cluster, Refusal, TIMEOUT};
 use super::context::SharedContext;
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 /// What has settings.
 #[derive(Clone)]
@@ -46,6 +46,14 @@ impl Cluster {
 
     /// A topic that is made anew gets another. Brokers before Kafka 2.8 give zeros.
     pub(crate) async fn topic_id(&self, topic: &str) -> Result<TopicId> {
+        match self.ask_for_topic_id(topic).await {
+            // The broker has crashed. By now its partitions have other leaders.
+            Err(error) if error.kind() == ErrorKind::Unavailable => self.ask_for_topic_id(topic).await,
+            answer => answer,
+        }
+    }
+
+    async fn ask_for_topic_id(&self, topic: &str) -> Result<TopicId> {
         let (name, layout) = (topic.to_owned(), self.layout(topic).await?);
         // Any broker can tell. librdkafka would ask the controller, and its mock cluster has none.
         let leaders = layout.iter().filter_map(|partition| partition.leader);

@@ -65,7 +65,9 @@ impl Spec {
     pub fn store(&self) -> PayloadStore {
         let builder = PayloadStore::builder(format!("s3://campaign/{}", self.name)).option("endpoint", &self.endpoint);
         let builder = builder.option("access_key_id", S3_KEY).option("secret_access_key", S3_SECRET).part_size(5 << 20);
-        builder.retry_for(Duration::from_secs(2)).stall_timeout(Duration::from_secs(3)).build().unwrap()
+        // The clients give up soon, so that they fail often. A listing needs longer.
+        let patience = Duration::from_secs(if self.role == Role::Collector { 15 } else { 2 });
+        builder.retry_for(patience).stall_timeout(Duration::from_secs(3)).build().unwrap()
     }
 
     /// Runs `gc --delete` on both topics, and counts what it deletes.
@@ -116,7 +118,19 @@ pub async fn play(spec: Spec) -> ExitCode {
             let outcome = tokio::select! { outcome = member.work(&spec) => outcome, () = told_to_stop => Ok(()) };
             member.consumer.close().await.and(outcome)
         }
-        Role::Collector => tokio::select! { () = collect(&spec, &recorder) => Ok(()), () = told_to_stop => Ok(()) },
+        Role::Collector => {
+            let again_and_again = async {
+                loop {
+                    collect(&spec, &recorder).await;
+                    sleep(Duration::from_secs(2)).await;
+                }
+            };
+            tokio::select! { () = again_and_again => {} () = told_to_stop => {} }
+            while !collect(&spec, &recorder).await {
+                sleep(Duration::from_secs(1)).await;
+            }
+            Ok(())
+        }
     };
     // Returning would wait for the thread that reads standard input.
     std::process::exit(outcome.inspect_err(|error| eprintln!("{error}")).map_or(GAVE_UP.into(), |()| 0))
@@ -154,14 +168,10 @@ async fn produce(spec: &Spec, producer: &ClaimCheckProducer, recorder: &Recorder
     }
 }
 
-async fn collect(spec: &Spec, recorder: &Recorder) {
-    loop {
-        match spec.collect(GRACE).await {
-            Ok(deleted) => recorder.record(Event::Collected(deleted)),
-            Err(error) => eprintln!("{error}"),
-        }
-        sleep(Duration::from_secs(2)).await;
-    }
+/// Whether the run got to its end.
+async fn collect(spec: &Spec, recorder: &Recorder) -> bool {
+    let deleted = spec.collect(GRACE).await.inspect_err(|error| eprintln!("{error}"));
+    deleted.map(|deleted| recorder.record(Event::Collected(deleted))).is_ok()
 }
 
 struct Watcher {

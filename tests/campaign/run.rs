@@ -53,8 +53,12 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
 
     inflict(&outages, servers, &mut workers).await;
     servers.await_health().await;
-    while !workers.retire(|role| !matches!(role, Role::Member(_))) {
-        sleep(TICK).await;
+    // The collector makes a last run, beside producers that are still live.
+    workers.supervise();
+    for leaving in [Role::Collector, Role::Producer] {
+        while !workers.retire(|role| role == leaving) {
+            sleep(TICK).await;
+        }
     }
     let mut history = drain(&spec, &mut workers, &committed).await;
     drop((workers, committed));
