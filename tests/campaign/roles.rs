@@ -1,5 +1,6 @@
 //! The clients under test, each a process of its own on the public API. One stops when its standard input closes.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -301,7 +302,9 @@ impl Member {
     ) -> Result<bool> {
         let (output, tag) = (spec.topic(Group::Audit), serde_json::to_vec(&transaction).unwrap());
         let (deadline, mut next) = (Instant::now() + Duration::from_millis(300), Some(first));
+        let mut starts = BTreeMap::new();
         while let Some(message) = next {
+            starts.entry(message.partition()).or_insert(message.offset());
             let headers = OwnedHeaders::new().insert(Header { key: "transaction", value: Some(&tag) });
             let record =
                 FutureRecord::to(&output).partition(message.partition()).key(message.key().unwrap()).headers(headers);
@@ -309,13 +312,26 @@ impl Member {
             self.recorder.record(Event::Done(self.group, at(&message)));
             next = if Instant::now() < deadline { timeout_at(deadline, self.next()).await.ok() } else { None };
         }
-        if self.consumer.context().revoked.load(Ordering::Relaxed) || fastrand::u8(..20) == 0 {
+        if self.consumer.context().revoked.load(Ordering::Relaxed)
+            || fastrand::u8(..20) == 0
+            || self.repeats(&starts)?
+        {
             return Ok(false);
         }
         producer
             .send_offsets_to_transaction(&self.consumer.position()?, self.consumer.group_metadata()?, TIMEOUT)
             .await?;
         producer.commit_transaction(TIMEOUT).await.map(|()| true)
+    }
+
+    /// librdkafka can lose a new partition's offset while a transaction holds it open, and start from the beginning.
+    fn repeats(&self, starts: &BTreeMap<i32, i64>) -> Result<bool> {
+        let committed = self.consumer.committed(TIMEOUT)?;
+        let is_ahead = |next: Offset, start: &i64| next.to_raw() > Some(*start);
+        Ok(committed
+            .elements()
+            .iter()
+            .any(|of| starts.get(&of.partition()).is_some_and(|start| is_ahead(of.offset(), start))))
     }
 
     /// Back to the group's offsets: a partition may have been with another member since the batch began.

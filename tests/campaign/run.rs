@@ -64,7 +64,9 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     drop((workers, committed));
 
     // No producer is left, so no object is about to be named.
-    Spec { endpoint: format!("http://{S3}"), ..spec.clone() }.collect(Duration::ZERO).await.unwrap();
+    while let Err(error) = (Spec { endpoint: format!("http://{S3}"), ..spec.clone() }).collect(Duration::ZERO).await {
+        assert!(error.is_retriable(), "{error}");
+    }
     history.referenced = survey::scan(&spec.topic(Group::Pipeline), "read_uncommitted").await.1;
     let offloaded = history.referenced.len();
     history.referenced.extend(survey::scan(&spec.topic(Group::Audit), "read_uncommitted").await.1);
