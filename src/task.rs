@@ -15,6 +15,20 @@ where
     async { task.await.map_err(interrupted) }
 }
 
+/// Runs blocking work that may never end, and gives `None` if the time runs out. The work then goes on.
+///
+/// It gets a thread of its own, because tokio's shutdown would wait for one from its pool.
+pub(crate) async fn abandonable<T, F>(limit: Timeout, work: F) -> Result<Option<T>>
+where
+    T: Send + 'static,
+    F: FnOnce() -> T + Send + 'static,
+{
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    let thread = std::thread::Builder::new().name("claim-check".into()).spawn(move || _ = done.send(work()));
+    thread.map_err(|error| Error::io("cannot start a thread", error))?;
+    Ok(within(limit, outcome).await.and_then(Result::ok))
+}
+
 /// `None` if the time ran out. The future is polled at least once.
 pub(crate) async fn within<T>(timeout: Timeout, future: impl Future<Output = T>) -> Option<T> {
     match timeout {
@@ -28,5 +42,22 @@ pub(crate) fn interrupted(error: JoinError) -> Error {
     match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),
         Err(_) => Error::new(ErrorKind::Unavailable, "the tokio runtime is shutting down"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn work_that_is_stuck_holds_up_neither_its_caller_nor_the_runtimes_shutdown() {
+        let (release, stuck) = std::sync::mpsc::channel::<()>();
+        let work = move || stuck.recv_timeout(Duration::from_secs(60));
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        assert!(runtime.block_on(abandonable(Duration::from_millis(10).into(), work)).unwrap().is_none());
+        drop(runtime);
+        assert!(release.send(()).is_ok(), "the shutdown waited for the work to end");
     }
 }

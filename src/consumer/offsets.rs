@@ -12,7 +12,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::buffer::{PartitionId, Stub};
 use super::engine::{DoneWhen, Engine, State};
 use super::{ClaimCheckConsumer, Received};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, task};
 
 const CLOSE_WITHIN: Duration = Duration::from_secs(15);
 
@@ -114,14 +114,10 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     /// Once polled, closing goes on in the background.
     pub async fn close(&self) -> Result<()> {
         let Some(client) = self.take_client() else { return Ok(()) };
-        let (engine, (closed, outcome)) = (self.engine.clone(), tokio::sync::oneshot::channel());
-        // Not on tokio's pool, whose shutdown would wait for a broker that has gone.
-        let closing =
-            thread::Builder::new().name("claim-check-close".into()).spawn(move || closed.send(leave(&engine, client)));
-        closing.map_err(|error| Error::io("cannot start a thread", error))?;
-        match tokio::time::timeout(CLOSE_WITHIN, outcome).await {
-            Ok(Ok(result)) => result.map_err(|error| Error::kafka("cannot commit before closing", error)),
-            _ => Err(Error::new(
+        let engine = self.engine.clone();
+        match task::abandonable(CLOSE_WITHIN.into(), move || leave(&engine, client)).await? {
+            Some(result) => result.map_err(|error| Error::kafka("cannot commit before closing", error)),
+            None => Err(Error::new(
                 ErrorKind::Unavailable,
                 format!("the consumer did not leave its group within {CLOSE_WITHIN:?}"),
             )),

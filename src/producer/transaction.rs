@@ -1,6 +1,6 @@
 //! Flushing and transactions, which have to take in the records that librdkafka has not seen yet.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaResult;
@@ -10,6 +10,8 @@ use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::ClaimCheckProducer;
 use crate::{Error, ErrorKind, Result, task};
+
+const OVERRUN: Duration = Duration::from_secs(5);
 
 impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     /// Waits until every record sent so far, uploads and streams included, is delivered or has failed.
@@ -55,7 +57,8 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///
     /// # Errors
     ///
-    /// The Kafka client's. See [`Error::requires_abort`].
+    /// The Kafka client's: see [`Error::requires_abort`]. If the client overruns the timeout by 5 seconds, it is
+    /// given up on, and the producer is of no more use.
     pub async fn send_offsets_to_transaction(
         &self,
         offsets: &TopicPartitionList,
@@ -63,8 +66,19 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         timeout: impl Into<Timeout>,
     ) -> Result<()> {
         let (offsets, timeout) = (offsets.clone(), timeout.into());
-        let send = move |client: &FutureProducer<C>| client.send_offsets_to_transaction(&offsets, &group, timeout);
-        self.on_client("cannot add offsets to the transaction", send).await
+        let (client, failed) = (self.0.client.clone(), "cannot add offsets to the transaction");
+        // librdkafka can overrun this timeout without end when a coordinator has crashed.
+        let limit = match timeout {
+            Timeout::After(limit) => Timeout::After(limit.saturating_add(OVERRUN)),
+            Timeout::Never => Timeout::Never,
+        };
+        match task::abandonable(limit, move || client.send_offsets_to_transaction(&offsets, &group, timeout)).await? {
+            Some(result) => result.map_err(|error| Error::kafka(failed, error)),
+            None => Err(Error::new(
+                ErrorKind::Kafka,
+                format!("{failed}: the Kafka client is stuck, so make a new producer"),
+            )),
+        }
     }
 
     /// Waits for the transaction's uploads, then commits it. Upload time counts against `transaction.timeout.ms`.

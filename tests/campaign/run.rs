@@ -160,7 +160,7 @@ async fn drain(spec: &Spec, workers: &mut Workers, committed: &Latest) -> Histor
         if Instant::now() > deadline || (is_copied && GROUPS.into_iter().all(|group| has_finished(group, &history))) {
             return history;
         }
-        for _ in 0..20 {
+        for _ in 0..10 {
             workers.supervise();
             sleep(TICK).await;
         }
