@@ -64,7 +64,9 @@ impl Folder {
         let attempt = || async {
             let paths: Vec<_> = files.iter().map(|file| Ok(self.in_client(file))).collect();
             let mut answers = self.store.home().client.delete_stream(stream::iter(paths).boxed());
-            while let Some(answer) = patience.answer(&action, async { Ok(answers.next().await) }).await? {
+            while let Some(answer) =
+                patience.completion(&action, files.len() as u64, async { Ok(answers.next().await) }).await?
+            {
                 match answer {
                     Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
                     Err(error) => return Err(crate::store::describe(&action, &error)),

@@ -36,8 +36,8 @@ impl Patience {
         within(self.retry_for.saturating_add(self.stall_timeout), action, request).await
     }
 
-    /// Waits for a multipart upload to complete. That may sync or assemble every part, so it gets longer.
-    pub(super) async fn completion<T>(
+    /// Waits for a request that works through many parts: completing an upload, or deleting in bulk. It gets longer.
+    pub(crate) async fn completion<T>(
         &self,
         action: &str,
         parts: u64,

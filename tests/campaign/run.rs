@@ -53,9 +53,9 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
 
     inflict(&outages, servers, &mut workers).await;
     servers.await_health().await;
-    // The collector makes a last run, beside producers that are still live.
+    // The collector makes a last run, beside the groups that are still catching up.
     workers.supervise();
-    for leaving in [Role::Collector, Role::Producer] {
+    for leaving in [Role::Producer, Role::Collector] {
         while !workers.retire(|role| role == leaving) {
             sleep(TICK).await;
         }
