@@ -2,6 +2,8 @@
 //!
 //! With no arguments it does nothing: the embedded broker keeps too little of a topic. `--services` runs it.
 
+#[path = "../tests/common/resident.rs"]
+mod resident;
 #[allow(dead_code)]
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
@@ -17,25 +19,38 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedHeaders;
 use rdkafka::util::Timeout;
 use rdkafka::{Message, Offset};
+use serde::{Deserialize, Serialize};
 
-use support::kafka::Topic;
+use support::kafka::{Settings, Topic};
 use support::{output_of, payload};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 /// The scanner's own settings, which are faster than the defaults.
-const CLIENT: [(&str, &str); 3] =
-    [("fetch.wait.max.ms", "20"), ("fetch.queue.backoff.ms", "10"), ("enable.auto.commit", "false")];
+const CLIENT: Settings = &[
+    ("fetch.wait.max.ms", "20"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+];
 
-/// Seconds to read the topic, seconds in all, and peak resident bytes.
-type Sample = [f64; 3];
+/// For the rounds that measure memory. By default librdkafka's queue takes up to 64 MiB, as full as chance leaves it.
+const SHORT_QUEUE: Settings = &[("queued.min.messages", "1000")];
+
+#[derive(Serialize, Deserialize)]
+struct Sample {
+    scan_seconds: f64,
+    seconds: f64,
+    peak_bytes: f64,
+}
 
 #[tokio::main]
 async fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    if let [role, brokers, topic, folder, count] = &words[..] {
+    if let [role, queue, brokers, topic, folder, count] = &words[..] {
         let topic = Topic { name: topic.clone(), brokers: brokers.clone(), partitions: 1, mock: None };
-        return play(role, &topic, folder, count.parse().unwrap()).await;
+        let settings = if queue == "short" { SHORT_QUEUE } else { &[] };
+        return play(role, &topic, settings, folder, count.parse().unwrap()).await;
     }
     if !words.iter().any(|word| word == "--services") {
         return println!("The cleanup benchmark needs Kafka: pass --services.");
@@ -48,17 +63,21 @@ async fn main() {
         let (topic, folder) = (Topic::real(1, &[]).await, tempfile::tempdir().unwrap());
         let folder = folder.path().to_str().unwrap();
         fill(&topic, folder, count).await;
-        let mut rounds = Vec::new();
+        let both = async |queue: &str| {
+            (sample("gc", queue, &topic, folder, count).await, sample("bare", queue, &topic, folder, count).await)
+        };
+        let (ours, theirs) = both("short").await;
+        let (ours, theirs, mut rounds) = (ours.peak_bytes, theirs.peak_bytes, Vec::new());
         for _ in 0..ROUNDS {
-            rounds.push((sample("gc", &topic, folder, count).await, sample("bare", &topic, folder, count).await));
+            rounds.push(both("default").await);
         }
         let spread = |value: fn(&(Sample, Sample)) -> f64| {
             let mut values: Vec<f64> = rounds.iter().map(value).collect();
             values.sort_by(f64::total_cmp);
             (values[ROUNDS / 2], values[0], values[ROUNDS - 1])
         };
-        let (seconds, (ratio, lowest, highest)) = (spread(|(gc, _)| gc[1]).0, spread(|(gc, bare)| bare[0] / gc[0]));
-        let (ours, theirs, count) = (spread(|(gc, _)| gc[2]).0, spread(|(_, bare)| bare[2]).0, count as f64);
+        let (ratio, lowest, highest) = spread(|(gc, bare)| bare.scan_seconds / gc.scan_seconds);
+        let (seconds, count) = (spread(|(gc, _)| gc.seconds).0, count as f64);
         println!(
             "| {count} | {seconds:.2} s | {:.1} µs | {ratio:.2}x ({lowest:.2}-{highest:.2}) | {:.0} MiB, {:.0} MiB | {:.0} B |",
             seconds * 1e6 / count,
@@ -89,29 +108,31 @@ async fn fill(topic: &Topic, folder: &str, count: usize) {
     producer.flush(Timeout::Never).await.unwrap();
 }
 
-async fn sample(role: &str, topic: &Topic, folder: &str, count: usize) -> Sample {
+async fn sample(role: &str, queue: &str, topic: &Topic, folder: &str, count: usize) -> Sample {
     let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
-    let printed = output_of(child.args([role, &topic.brokers, &topic.name, folder, &count.to_string()])).await;
+    let printed = output_of(child.args([role, queue, &topic.brokers, &topic.name, folder, &count.to_string()])).await;
     serde_json::from_slice(&printed).unwrap()
 }
 
 /// Both sides time the scan from their first record to their last.
-async fn play(role: &str, topic: &Topic, folder: &str, count: u64) {
+async fn play(role: &str, topic: &Topic, settings: Settings<'_>, folder: &str, count: u64) {
     let started = Instant::now();
-    let scan = if role == "gc" { gc(topic, folder, count).await } else { bare(topic, count) };
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak = kib.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0;
-    println!("{:?}", [scan.as_secs_f64(), started.elapsed().as_secs_f64(), peak]);
+    let scan = if role == "gc" { gc(topic, settings, folder, count).await } else { bare(topic, settings, count) };
+    let sample = Sample {
+        scan_seconds: scan.as_secs_f64(),
+        seconds: started.elapsed().as_secs_f64(),
+        peak_bytes: resident::kib(std::process::id(), "VmHWM").unwrap() as f64 * 1024.0,
+    };
+    println!("{}", serde_json::to_string(&sample).unwrap());
 }
 
-async fn gc(topic: &Topic, folder: &str, count: u64) -> Duration {
+async fn gc(topic: &Topic, settings: Settings<'_>, folder: &str, count: u64) -> Duration {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let times = reports.clone();
     let gc = Gc::new(&topic.name).on_progress(move |progress| {
         times.lock().extend(matches!(progress, Progress::Scanned(_)).then(Instant::now));
     });
-    let cluster = Cluster::connect(&topic.config(&[])).await.unwrap();
+    let cluster = Cluster::connect(&topic.config(settings)).await.unwrap();
     let collected = gc.run(&cluster, &PayloadStore::from_url(folder).unwrap()).await.unwrap();
     assert_eq!(collected.referenced.count, count);
     let times = reports.lock();
@@ -119,8 +140,8 @@ async fn gc(topic: &Topic, folder: &str, count: u64) -> Duration {
     (times[times.len() - 1] - times[0]).mul_f64(times.len() as f64 / (times.len() - 1) as f64)
 }
 
-fn bare(topic: &Topic, count: u64) -> Duration {
-    let consumer: BaseConsumer = topic.group_config(&CLIENT).set("enable.auto.offset.store", "false").create().unwrap();
+fn bare(topic: &Topic, settings: Settings<'_>, count: u64) -> Duration {
+    let consumer: BaseConsumer = topic.group_config(&[CLIENT, settings].concat()).create().unwrap();
     consumer.assign(&topic.all_partitions(Offset::Beginning)).unwrap();
     let mut records = consumer.iter().map(|record| record.unwrap().offset());
     records.next();

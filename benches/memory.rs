@@ -2,6 +2,8 @@
 //!
 //! With no arguments it uses the embedded broker and the filesystem. `--services` uses Kafka and every store.
 
+#[path = "../tests/common/resident.rs"]
+mod resident;
 #[allow(dead_code)]
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
@@ -81,11 +83,8 @@ async fn round_trip(topic: &Topic, place: &Place, mib: u64) -> (u64, u64) {
 
 async fn peak(role: &str, topic: &Topic, place: &Place, file: &Path) -> u64 {
     let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
-    let status =
-        String::from_utf8(output_of(child.args([role, &topic.brokers, &topic.name, &place.url]).arg(file)).await)
-            .unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    kib.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+    let printed = output_of(child.args([role, &topic.brokers, &topic.name, &place.url]).arg(file)).await;
+    serde_json::from_slice(&printed).unwrap()
 }
 
 async fn play(role: &str, topic: &Topic, url: &str, file: &str) {
@@ -110,5 +109,5 @@ async fn play(role: &str, topic: &Topic, url: &str, file: &str) {
             }
         }
     }
-    print!("{}", std::fs::read_to_string("/proc/self/status").unwrap());
+    println!("{}", resident::kib(std::process::id(), "VmHWM").unwrap() / 1024);
 }

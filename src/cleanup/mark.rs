@@ -5,18 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use object_store::path::Path;
 use rdkafka::Message;
 use regex::RegexSet;
-use serde::Deserialize;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::naming::named_by;
 use super::progress::{Observer, Progress};
 use super::scanner::{Coverage, Scanner, truncated};
 use crate::kafka::admin::TopicId;
-use crate::reference::is_marked;
 use crate::store::name::ObjectId;
-use crate::{Cluster, Error, ErrorKind, Reference, Result, task};
+use crate::{Cluster, Error, ErrorKind, Result, task};
 
 /// The brokers' own topics, which are large and hold no references.
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
@@ -169,62 +167,5 @@ impl Scope {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.topic, self.partition, self.offset)
-    }
-}
-
-/// The id that a record names, under whatever base. A copy may have lost its header, so that is not required.
-fn named_by(record: &impl Message) -> Result<Option<ObjectId>> {
-    let Some(value) = record.payload() else { return Ok(None) };
-    if let Some((1, id)) = at_a_glance(value) {
-        return Ok(Some(id));
-    }
-    match Reference::parse(value) {
-        Ok(reference) => {
-            Ok(Path::from_url_path(reference.uri.path()).ok().and_then(|path| ObjectId::parse(path.filename()?)))
-        }
-        Err(error) if is_marked(record.headers()) => Err(error),
-        // It may be a newer reference that has lost its header.
-        Err(_) => Ok(at_a_glance(value).map(|(_, id)| id)),
-    }
-}
-
-/// The version and the id in the usual case, with no allocation: parsing a whole reference takes longer than fetching it.
-fn at_a_glance(value: &[u8]) -> Option<(u64, ObjectId)> {
-    #[derive(Deserialize)]
-    struct Glance<'a> {
-        v: u64,
-        uri: &'a str,
-    }
-    let Glance { v, uri } = serde_json::from_slice(value).ok()?;
-    Some((v, ObjectId::parse(uri.rsplit_once('/')?.1)?))
-}
-
-#[cfg(test)]
-mod tests {
-    use rdkafka::Timestamp;
-    use rdkafka::message::OwnedMessage;
-
-    use super::*;
-
-    const ID: &str = "01a2abc2-cc80-7a52-8f3d-52d1c0a4be9f";
-
-    #[test]
-    fn every_spelling_that_a_consumer_resolves_names_the_id() {
-        let usual = format!(r#"{{"v":1,"uri":"s3://b/t/{ID}","size":5,"checksum":"blake3:{:064}"}}"#, 0);
-        let spellings = [
-            ("", ""),
-            ("/", r"\/"),
-            ("/01a2", "/%301a2"),
-            ("t/01a2", "t%2F01a2"),
-            ("be9f", "be9f/"),
-            (r#""v":1"#, r#""v":2"#),
-            ("{", "\u{feff} {\n"),
-            ("{", r#"{"uri":"s3://b/01a2abc2-cc80-7a52-8f3d-000000000000","#),
-        ];
-        for (from, to) in spellings {
-            let value = usual.replace(from, to).into_bytes();
-            let record = OwnedMessage::new(Some(value), None, "t".into(), Timestamp::NotAvailable, 0, 0, None);
-            assert_eq!(named_by(&record).unwrap(), Some(ObjectId::parse(ID).unwrap()), "{to}");
-        }
     }
 }

@@ -24,6 +24,7 @@ mod disk;
 mod folder;
 mod gc;
 mod mark;
+mod naming;
 mod owner;
 mod progress;
 mod rule;

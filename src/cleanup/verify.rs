@@ -12,7 +12,7 @@ use super::progress::{Observer, Progress};
 use super::scanner::{Scanner, cancelled};
 use crate::budget::Budget;
 use crate::store::Download;
-use crate::{Cluster, Error, ErrorKind, PayloadStore, Reference, Result, task};
+use crate::{Cluster, Error, ErrorKind, PayloadStore, Reference, Result, store, task};
 
 /// References that wait between the scan and the store.
 const QUEUE: usize = 1000;
@@ -124,7 +124,7 @@ impl Verify {
         let (object, expected) = (store.locate(&reference.uri)?, reference.stored_size);
         match object.size().await? {
             size if size == expected => Ok(()),
-            size => Err(object.corrupt(format_args!("it has {size} bytes instead of {expected}"))),
+            size => Err(store::corrupt(&object.uri, format_args!("it has {size} bytes instead of {expected}"))),
         }
     }
 

@@ -64,9 +64,7 @@ impl LazyMessage {
 
     /// Marks this one record done, as [`ClaimCheckMessage::ack`](crate::ClaimCheckMessage::ack) does.
     pub fn ack(&self) {
-        if let Some(receipt) = &self.receipt {
-            receipt.ack();
-        }
+        self.receipt.iter().for_each(|receipt| receipt.ack());
     }
 
     /// The record's key.

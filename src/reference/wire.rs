@@ -58,6 +58,15 @@ pub(super) fn decode(value: &[u8]) -> Result<Reference> {
     Ok(Reference { uri, size, checksum, encoding, stored_size })
 }
 
+/// The `uri` of a value laid out as [`encode`] does it, for a scan: parsing takes longer than fetching.
+///
+/// The other fields go unchecked, but for what could make [`decode`] read another version or URL.
+pub(crate) fn uri_at_a_glance(value: &[u8]) -> Option<&str> {
+    let fields = value.strip_prefix(br#"{"v":1,"uri":""#)?.strip_suffix(b"}")?;
+    let (uri, rest) = str::from_utf8(fields).ok()?.split_once('"')?;
+    (!rest.contains('\\') && !rest.contains(r#""v""#) && !rest.contains("uri")).then_some(uri)
+}
+
 struct Object(Map<String, Value>);
 
 impl Object {

@@ -38,7 +38,7 @@ pub use reader::PayloadReader;
 
 pub(crate) use download::Download;
 pub(crate) use failure::describe;
-pub(crate) use object::{Chunks, Object};
+pub(crate) use object::{Chunks, Object, corrupt};
 pub(crate) use payload::{Opened, Progress};
 pub(crate) use reader::Watcher;
 pub(crate) use upload::Upload;

@@ -79,7 +79,7 @@ impl Object {
         let options = GetOptions::new().with_range((range.start > 0).then(|| range.clone()));
         let response = patience.answer(&action, self.client.get_opts(&self.path, options)).await?;
         if response.meta.size != size {
-            return Err(self.corrupt(format_args!("it has {} bytes instead of {size}", response.meta.size)));
+            return Err(corrupt(&self.uri, format_args!("it has {} bytes instead of {size}", response.meta.size)));
         }
 
         let goal = buffer.len() + (range.end - range.start) as usize;
@@ -102,16 +102,12 @@ impl Object {
         Ok(())
     }
 
-    pub(crate) fn corrupt(&self, why: impl std::fmt::Display) -> Error {
-        corrupt(&self.uri, why)
-    }
-
     fn reading(&self) -> String {
         format!("cannot read {}", self.uri)
     }
 }
 
-pub(super) fn corrupt(uri: &Url, why: impl std::fmt::Display) -> Error {
+pub(crate) fn corrupt(uri: &Url, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Corrupt, format!("{uri} is not the object that the reference describes: {why}"))
 }
 

@@ -6,6 +6,8 @@ mod checker;
 mod history;
 #[path = "../common/relay.rs"]
 mod relay;
+#[path = "../common/resident.rs"]
+mod resident;
 mod roles;
 mod run;
 mod schedule;

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use tokio::process::{Child, Command};
 
 use crate::history::{Event, Group, Recorder};
+use crate::resident;
 use crate::roles::{GAVE_UP, Role, Spec};
 
 /// The first `STEADY` are never killed or removed, so that a leak has time to show.
@@ -98,13 +99,8 @@ impl Workers {
 
     pub fn sample_memory(&self) {
         for (process, child) in self.slots.iter().filter_map(|slot| slot.running.as_ref()) {
-            let status = child
-                .id()
-                .and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok())
-                .unwrap_or_default();
-            if let Some(kib) = status.lines().find_map(|line| line.strip_prefix("VmRSS:")) {
-                self.recorder
-                    .record_for(*process, Event::ResidentKib(kib.trim_end_matches("kB").trim().parse().unwrap()));
+            if let Some(kib) = child.id().and_then(|pid| resident::kib(pid, "VmRSS")) {
+                self.recorder.record_for(*process, Event::ResidentKib(kib));
             }
         }
     }

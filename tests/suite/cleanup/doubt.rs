@@ -114,6 +114,36 @@ async fn a_topic_that_is_made_anew_and_grows_back_stops_the_run() {
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
+async fn records_that_keep_being_deleted_before_they_are_read_stop_the_run() {
+    deadline(async {
+        let topic = Topic::real(1, &[]).await;
+        let place = with_garbage(&topic).await;
+        let (pause, mut pauses) = tokio::sync::mpsc::unbounded_channel();
+        let paused_at_each_report = gc(&topic).adopt(true).on_progress(move |progress| {
+            if let Progress::Scanned(_) = progress {
+                let (resume, resumed) = mpsc::channel::<()>();
+                pause.send(resume).unwrap();
+                _ = resumed.recv();
+            }
+        });
+        let (producer, admin) = (topic.producer(&place.store(), &[]).build().unwrap(), topic.admin());
+        let append = async |count| try_join_all((0..count).map(|_| producer.send(topic.record(), DAY))).await.unwrap();
+        let overtake = async {
+            while let Some(_resumes_when_dropped) = pauses.recv().await {
+                append(1).await;
+                admin.delete_records(&topic.all_partitions(Offset::End), &AdminOptions::new()).await.unwrap();
+                // Enough for the next pass to report once.
+                append(1_000).await;
+            }
+        };
+        let (outcome, ()) = tokio::join!(run(paused_at_each_report, &topic, &place), overtake);
+        assert_refused(outcome, &place, ErrorKind::Unavailable, "keep being deleted").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
 async fn a_topic_of_copies_that_vanishes_stops_the_run() {
     deadline(async {
         let (topic, copies) = (Topic::real(1, &[]).await, Topic::real(1, &[]).await);
