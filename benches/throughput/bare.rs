@@ -118,11 +118,15 @@ pub async fn consume(topic: &Topic, count: usize) -> f64 {
     consumer.fetch_watermarks(&topic.name, 0, WAIT).unwrap();
     rate(async {
         consumer.assign(&topic.all_partitions(Offset::Offset(0))).unwrap();
-        let mut bytes = 0;
-        for _ in 0..count {
-            bytes += consumer.recv().await.unwrap().payload().unwrap().len();
-        }
-        bytes
+        payload_bytes(count, async || consumer.recv().await.unwrap()).await
     })
     .await
+}
+
+pub async fn payload_bytes<M: Message>(count: usize, recv: impl AsyncFn() -> M) -> usize {
+    let mut bytes = 0;
+    for _ in 0..count {
+        bytes += recv().await.payload().unwrap().len();
+    }
+    bytes
 }

@@ -28,7 +28,7 @@ use support::{MIB, payload};
 use table::{Table, best, compare};
 
 const PAYLOAD: usize = 2 * MIB;
-const WRITES: usize = 192;
+const WRITES: usize = 128;
 const READS: usize = 512;
 const LEVELS: [usize; 6] = [4, 8, 16, 32, 64, 128];
 
@@ -155,7 +155,7 @@ impl Lab {
     }
 
     async fn small_records(&mut self) {
-        const COUNT: usize = 500_000;
+        const COUNT: usize = 200_000;
         let Some(row) = self.table.row("1 KiB records", "bare rdkafka", [0.9, 0.9]) else { return };
         let (store, bytes, topic) =
             (kafka_claim_check::PayloadStore::in_memory(), &self.bytes[..1 << 10], self.topic().await);
@@ -169,8 +169,8 @@ impl Lab {
         if self.services {
             consume = Some(
                 compare(
-                    async || ours::consume(&topic, &store, 4 * COUNT).await,
-                    async || bare::consume(&topic, 4 * COUNT).await,
+                    async || ours::consume(&topic, &store, 8 * COUNT).await,
+                    async || bare::consume(&topic, 8 * COUNT).await,
                 )
                 .await,
             );

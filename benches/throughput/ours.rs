@@ -5,10 +5,10 @@ use std::path::Path;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use kafka_claim_check::{ClaimCheckProducer, Payload, PayloadStore};
+use rdkafka::Offset;
 use rdkafka::util::Timeout;
-use rdkafka::{Message, Offset};
 
-use crate::bare::{CONSUMER, in_window};
+use crate::bare::{CONSUMER, in_window, payload_bytes};
 use crate::support::kafka::{Topic, WAIT};
 use crate::table::rate;
 
@@ -49,11 +49,7 @@ pub async fn consume(topic: &Topic, store: &PayloadStore, count: usize) -> f64 {
     consumer.fetch_watermarks(&topic.name, 0, WAIT).unwrap();
     rate(async {
         consumer.assign(&topic.all_partitions(Offset::Offset(0))).unwrap();
-        let mut bytes = 0;
-        for _ in 0..count {
-            bytes += consumer.recv().await.unwrap().payload().unwrap().len();
-        }
-        bytes
+        payload_bytes(count, async || consumer.recv().await.unwrap()).await
     })
     .await
 }

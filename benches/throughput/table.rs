@@ -3,7 +3,9 @@
 use std::fmt::{self, Write};
 use std::time::Instant;
 
-const ROUNDS: usize = 5;
+use tokio::process::Command;
+
+const ROUNDS: usize = 9;
 
 /// Sorted samples, in MiB/s, and the sorted ratios of the rounds.
 pub struct Comparison {
@@ -34,6 +36,7 @@ pub async fn rate(work: impl Future<Output = usize>) -> f64 {
 
 /// After a round to warm up, the sides alternate, and take turns to go first.
 pub async fn compare(mut ours: impl AsyncFnMut() -> f64, mut theirs: impl AsyncFnMut() -> f64) -> Comparison {
+    let (mut ours, mut theirs) = (async || on_a_quiet_disk(ours()).await, async || on_a_quiet_disk(theirs()).await);
     let mut rounds: Vec<(f64, f64)> = Vec::new();
     for round in 0..=ROUNDS {
         let first = if round % 2 == 0 { Some(theirs().await) } else { None };
@@ -57,9 +60,15 @@ pub async fn best(levels: &[usize], baseline: impl AsyncFn(usize) -> f64) -> usi
     baseline(levels[levels.len() - 1]).await;
     let mut best = (0, 0.0);
     for &level in levels {
-        best = std::cmp::max_by(best, (level, baseline(level).await), |a, b| a.1.total_cmp(&b.1));
+        best = std::cmp::max_by(best, (level, on_a_quiet_disk(baseline(level)).await), |a, b| a.1.total_cmp(&b.1));
     }
     best.0
+}
+
+/// Otherwise the kernel writes one side's pages out on the other side's time.
+async fn on_a_quiet_disk(measure: impl Future<Output = f64>) -> f64 {
+    assert!(Command::new("sync").status().await.unwrap().success());
+    measure.await
 }
 
 impl Comparison {
