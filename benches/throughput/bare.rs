@@ -113,12 +113,17 @@ pub async fn produce(topic: &Topic, bytes: &[u8], count: usize) -> f64 {
         .await
 }
 
-pub async fn consume(topic: &Topic, count: usize) -> f64 {
+/// `detach` copies each record, as an application must that keeps it or hands it to another task.
+pub async fn consume(topic: &Topic, count: usize, detach: bool) -> f64 {
     let consumer: StreamConsumer = topic.group_config(CONSUMER).create().unwrap();
     consumer.fetch_watermarks(&topic.name, 0, WAIT).unwrap();
     rate(async {
         consumer.assign(&topic.all_partitions(Offset::Offset(0))).unwrap();
-        payload_bytes(count, async || consumer.recv().await.unwrap()).await
+        if detach {
+            payload_bytes(count, async || consumer.recv().await.unwrap().detach()).await
+        } else {
+            payload_bytes(count, async || consumer.recv().await.unwrap()).await
+        }
     })
     .await
 }

@@ -70,7 +70,8 @@ impl Lab {
     }
 
     async fn beside_peer(&mut self, work: &str, place: impl Fn() -> Place, threads: usize, targets: [f64; 2]) {
-        let Some(row) = self.table.row(work, &format!("the peer from {threads} thread(s)"), targets) else { return };
+        let baseline = if threads == 1 { "the peer".into() } else { format!("the peer from {threads} threads") };
+        let Some(row) = self.table.row(work, &baseline, targets) else { return };
         let (place, mut peer, file) = (place(), Peer::start().await, tempfile::NamedTempFile::new().unwrap());
         std::fs::write(&file, &self.bytes).unwrap();
         // Without the SDK's own checksums, which is the peer's fastest setting.
@@ -104,7 +105,7 @@ impl Lab {
                 .await,
             );
         }
-        self.table.add(row, produce, consume);
+        self.table.add(row, Some(produce), consume);
         empty(&place).await;
     }
 
@@ -128,7 +129,7 @@ impl Lab {
         let consume = compare(async || ours::consume(&source, &store, READS).await, async || read(at_once).await)
             .await
             .at(at_once);
-        self.table.add(row, produce, Some(consume));
+        self.table.add(row, Some(produce), Some(consume));
         empty(&place).await;
     }
 
@@ -150,7 +151,7 @@ impl Lab {
         let at_once = best(levels, &read).await;
         let consume =
             compare(async || ours::stream(&source, &store).await, async || read(at_once).await).await.at(at_once);
-        self.table.add(row, produce, Some(consume));
+        self.table.add(row, Some(produce), Some(consume));
         empty(&place).await;
     }
 
@@ -165,18 +166,18 @@ impl Lab {
         )
         .await;
         // The embedded broker keeps too little of a partition to time reading it.
-        let mut consume = None;
-        if self.services {
-            consume = Some(
-                compare(
-                    async || ours::consume(&topic, &store, 8 * COUNT).await,
-                    async || bare::consume(&topic, 8 * COUNT).await,
-                )
-                .await,
-            );
-            topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap();
+        if !self.services {
+            return self.table.add(row, Some(produce), None);
         }
-        self.table.add(row, produce, consume);
+        let consume = async |detach: bool| {
+            let ours = async || ours::consume(&topic, &store, 8 * COUNT).await;
+            compare(ours, async || bare::consume(&topic, 8 * COUNT, detach).await).await
+        };
+        self.table.add(row, Some(produce), Some(consume(false).await));
+        if let Some(row) = self.table.row("1 KiB records", "bare rdkafka, detaching each", [0.0, 0.0]) {
+            self.table.add(row, None, Some(consume(true).await));
+        }
+        topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap();
     }
 
     #[cfg(all(feature = "zstd", feature = "encryption"))]
@@ -208,7 +209,11 @@ impl Lab {
             let produce = async |side: usize| ours::produce(&topics[side], &stores[side], bytes, 96).await;
             let consume = async |side: usize| ours::consume(&topics[side], &stores[side], READS).await;
             let produce = compare(async || produce(0).await, async || produce(1).await).await;
-            self.table.add(row, produce, Some(compare(async || consume(0).await, async || consume(1).await).await));
+            self.table.add(
+                row,
+                Some(produce),
+                Some(compare(async || consume(0).await, async || consume(1).await).await),
+            );
         }
     }
 }

@@ -110,10 +110,14 @@ impl Table {
         is_wanted.then(|| Row { work: work.to_owned(), beside: beside.to_owned(), targets })
     }
 
-    pub fn add(&mut self, Row { work, beside, targets }: Row, produce: Comparison, consume: Option<Comparison>) {
+    pub fn add(
+        &mut self,
+        Row { work, beside, targets }: Row,
+        produce: Option<Comparison>,
+        consume: Option<Comparison>,
+    ) {
         print!("| {work} | {beside} |");
-        for ((verb, comparison), target) in [("produce", Some(produce)), ("consume", consume)].into_iter().zip(targets)
-        {
+        for ((verb, comparison), target) in [("produce", produce), ("consume", consume)].into_iter().zip(targets) {
             let Some(comparison) = comparison else {
                 print!(" - |");
                 continue;
@@ -127,13 +131,13 @@ impl Table {
 
     /// An SVG with a bar for each ratio, on a logarithmic scale, and a mark at its target.
     pub fn chart(&self) -> String {
-        let (x, bottom) = (|ratio: f64| 470.0 + (ratio * 2.0).max(1.0).log2() * 64.0, 36 + self.bars.len() * 22);
+        let (x, bottom) = (|ratio: f64| 470.0 + (ratio * 4.0).max(1.0).log2() * 56.0, 36 + self.bars.len() * 22);
         let mut svg = format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="880" height="{}" font-family="sans-serif" font-size="12">"#,
             bottom + 26
         );
         svg += r#"<rect width="100%" height="100%" fill="white"/><text x="10" y="20" font-weight="bold">Throughput as a multiple of the baseline's. The black mark is the target.</text>"#;
-        for tick in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
+        for tick in [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
             _ = writeln!(
                 svg,
                 r#"<path d="M{0} 32V{bottom}" stroke="lightgray"/><text x="{0}" y="{1}" text-anchor="middle">{tick}x</text>"#,
@@ -145,7 +149,9 @@ impl Table {
             let (y, ratio) = (44 + index * 22, comparison.ratio());
             _ = write!(svg, r#"<text x="462" y="{}" text-anchor="end">{name}</text>"#, y + 4);
             _ = write!(svg, r#"<path d="M470 {y}H{:.0}" stroke="steelblue" stroke-width="14"/>"#, x(ratio));
-            _ = write!(svg, r#"<path d="M{:.0} {}v18" stroke="black" stroke-width="2"/>"#, x(*target), y - 9);
+            if *target > 0.0 {
+                _ = write!(svg, r#"<path d="M{:.0} {}v18" stroke="black" stroke-width="2"/>"#, x(*target), y - 9);
+            }
             _ = writeln!(svg, r#"<text x="{:.0}" y="{}">{ratio:.2}x</text>"#, x(ratio.max(*target)) + 6.0, y + 4);
         }
         svg + "</svg>\n"
