@@ -1,5 +1,6 @@
 //! Which object a record names. No I/O.
 
+use memchr::memrchr;
 use object_store::path::Path;
 use rdkafka::Message;
 use serde::Deserialize;
@@ -19,7 +20,7 @@ pub(super) fn named_by(record: &impl Message) -> Result<Option<ObjectId>> {
             Ok(Path::from_url_path(reference.uri.path()).ok().and_then(|path| ObjectId::parse(path.filename()?)))
         }
         Err(error) if is_marked(record.headers()) => Err(error),
-        Err(_) => Ok(serde_json::from_slice(value).ok().and_then(|AnyVersion { uri }| id_at_the_end(uri))),
+        Err(_) => Ok(serde_json::from_slice(value).ok().and_then(|AnyVersion { uri }| id_at_the_end(uri.as_bytes()))),
     }
 }
 
@@ -29,8 +30,8 @@ struct AnyVersion<'a> {
     uri: &'a str,
 }
 
-fn id_at_the_end(uri: &str) -> Option<ObjectId> {
-    ObjectId::parse(uri.rsplit_once('/')?.1)
+fn id_at_the_end(uri: &[u8]) -> Option<ObjectId> {
+    ObjectId::parse(&uri[memrchr(b'/', uri)? + 1..])
 }
 
 #[cfg(test)]

@@ -74,7 +74,7 @@ mod tests {
 
     fn id(millis: u64, serial: usize) -> ObjectId {
         let uuid = uuid::Builder::from_unix_timestamp_millis(millis, &[serial as u8; 10]).into_uuid();
-        ObjectId::parse(&uuid.to_string()).unwrap()
+        ObjectId::parse(uuid.to_string()).unwrap()
     }
 
     fn at(millis: u64) -> SystemTime {

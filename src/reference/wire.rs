@@ -2,6 +2,7 @@
 //!
 //! No error here quotes the value: it may hold a key, or be somebody's data.
 
+use memchr::{memchr, memchr3_iter};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use url::Url;
@@ -61,10 +62,11 @@ pub(super) fn decode(value: &[u8]) -> Result<Reference> {
 /// The `uri` of a value laid out as [`encode`] does it, for a scan: parsing takes longer than fetching.
 ///
 /// The other fields go unchecked, but for what could make [`decode`] read another version or URL.
-pub(crate) fn uri_at_a_glance(value: &[u8]) -> Option<&str> {
+pub(crate) fn uri_at_a_glance(value: &[u8]) -> Option<&[u8]> {
     let fields = value.strip_prefix(br#"{"v":1,"uri":""#)?.strip_suffix(b"}")?;
-    let (uri, rest) = str::from_utf8(fields).ok()?.split_once('"')?;
-    (!rest.contains('\\') && !rest.contains(r#""v""#) && !rest.contains("uri")).then_some(uri)
+    let (uri, rest) = fields.split_at(memchr(b'"', fields)?);
+    // A second `v` or `uri` would show in one of these bytes, and `encode` writes them only in `checksum`.
+    memchr3_iter(b'v', b'u', b'\\', rest).all(|at| rest[at..].starts_with(b"um")).then_some(uri)
 }
 
 struct Object(Map<String, Value>);

@@ -19,8 +19,11 @@ impl ObjectId {
         Self(Uuid::now_v7())
     }
 
-    pub(crate) fn parse(file_name: &str) -> Option<Self> {
-        Uuid::try_parse(file_name).ok().filter(|id| id.get_version() == Some(Version::SortRand)).map(Self)
+    pub(crate) fn parse(file_name: impl AsRef<[u8]>) -> Option<Self> {
+        Uuid::try_parse_ascii(file_name.as_ref())
+            .ok()
+            .filter(|id| id.get_version() == Some(Version::SortRand))
+            .map(Self)
     }
 
     /// The id in a path, relative to a base, that is exactly as [`Self::path`] would write it.
