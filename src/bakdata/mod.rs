@@ -9,8 +9,8 @@ use url::Url;
 
 pub(crate) use reader::{Claim, Reader};
 
-use crate::store::name::{ObjectId, topic_folder};
-use crate::{Error, Result};
+use crate::store::name::{ObjectId, is_collectable, topic_folder};
+use crate::{Error, Reference, Result};
 
 /// The format of bakdata's kafka-large-message-serde, which Kafka Streams and Connect users run.
 ///
@@ -56,6 +56,15 @@ pub(crate) fn check_writable(place: &Url, encoded: bool) -> Result<()> {
         return Err(Error::invalid("the bakdata format cannot describe this store's compression or encryption"));
     }
     Ok(())
+}
+
+/// Also refuses an object that cleanup would delete, since it does not read this format.
+pub(crate) fn check_reference(Reference { uri, encoding, .. }: &Reference) -> Result<()> {
+    if Path::from_url_path(uri.path()).is_ok_and(|path| is_collectable(&path)) {
+        let why = "a record in the bakdata format would not keep cleanup from deleting it. Send its bytes instead";
+        return Err(Error::invalid(format!("{uri} is an offloaded payload, and {why}")));
+    }
+    check_writable(uri, !encoding.is_plain())
 }
 
 /// It has no date folder, which is what keeps cleanup away from it.

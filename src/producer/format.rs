@@ -37,7 +37,7 @@ impl Format {
         match self {
             Self::ClaimCheck => Ok(()),
             #[cfg(feature = "bakdata")]
-            Self::Bakdata(_) => crate::bakdata::check_writable(&reference.uri, !reference.encoding.is_plain()),
+            Self::Bakdata(_) => crate::bakdata::check_reference(reference),
         }
     }
 

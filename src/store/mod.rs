@@ -241,9 +241,7 @@ impl PayloadStore {
     pub(crate) async fn refer_to(&self, url: &str, budget: Budget, mut progress: Progress) -> Result<Reference> {
         let address = Address::parse(url)?;
         let (location, relative) = self.split(address.url())?;
-        // Any base could be another store's home, so the name alone decides.
-        let parts: Vec<_> = address.path().parts().collect();
-        if ObjectId::from_path(&parts[parts.len().saturating_sub(4)..].iter().cloned().collect()).is_some() {
+        if name::is_collectable(address.path()) {
             let why = "cleanup deletes it with its record. Forward that record's reference instead";
             return Err(Error::invalid(format!("{address} is an offloaded payload, and {why}")));
         }

@@ -55,6 +55,12 @@ impl fmt::Display for ObjectId {
     }
 }
 
+/// Whether cleanup may take this object. Any folder could be some store's base, so the name alone decides.
+pub(crate) fn is_collectable(path: &Path) -> bool {
+    let parts: Vec<_> = path.parts().collect();
+    ObjectId::from_path(&parts[parts.len().saturating_sub(4)..].iter().cloned().collect()).is_some()
+}
+
 /// Kafka's own rule for topic names makes each one a single, harmless path segment.
 pub(crate) fn topic_folder(topic: &str) -> Result<Path> {
     check_topic_name(topic)?;

@@ -121,6 +121,18 @@ async fn the_base_rule_and_the_size_limit_apply() {
     .await;
 }
 
+#[tokio::test]
+async fn an_object_that_cleanup_would_delete_is_not_passed_on() {
+    deadline(async {
+        let (topic, store) = (Topic::embedded(1), on_s3(&Faulty::default()).build().unwrap());
+        let reference = store.offload(&topic.name, payload(0, KIB)).await.unwrap();
+        let producer = topic.producer(&store, &[]).bakdata(Bakdata::default()).build().unwrap();
+        let error = producer.send_payload(topic.envelope(), reference, Never).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("cleanup"), "{error}");
+    })
+    .await;
+}
+
 #[cfg(feature = "s3")]
 #[tokio::test]
 #[ignore = "needs Kafka, S3 and Java"]
