@@ -76,7 +76,7 @@ impl Scanner {
         })
     }
 
-    /// Visits a topic's records, from where the last call left off up to at least its present end offsets.
+    /// Visits a topic's records, from where the last call left off up to its present end offsets.
     ///
     /// It takes one topic at a time, because rdkafka names no topic when a partition runs dry.
     pub(super) fn read(
@@ -86,15 +86,18 @@ impl Scanner {
         mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
     ) -> Result<Coverage> {
         let cursors = self.cursors.entry(topic.to_owned()).or_default();
-        if partitions < cursors.len() {
+        let known = cursors.len();
+        if partitions < known {
             return Err(truncated(topic));
         }
         cursors.resize_with(partitions, Cursor::default);
         let logs = self.client.logs(topic, partitions)?;
         cursors.iter_mut().zip(&logs).for_each(|(cursor, log)| cursor.aim_at(log.end));
 
-        let mut overtaken = follow(topic, cursors, &logs)?;
+        let mut overtaken = follow(topic, &mut cursors[..known], &logs)?;
         self.explained_errors += overtaken;
+        // Nothing has been fetched for a new cursor, so it explains no error.
+        overtaken += follow(topic, &mut cursors[known..], &logs[known..])?;
         while !cursors.iter().all(Cursor::is_complete) {
             let stop = self.client.fetch(topic, cursors, &mut visit)?;
             let moved = follow(topic, cursors, &self.client.logs(topic, partitions)?)?;
@@ -172,10 +175,11 @@ impl Client {
             self.check_cancelled()?;
             match self.consumer.poll(TICK) {
                 Some(Ok(record)) => {
-                    visit(&record)?;
                     let partition = record.partition() as usize;
-                    cursors[partition].next = record.offset() + 1;
+                    // Newer records wait for the next call: the time to visit them would pass for a stall.
                     if awaited[partition] {
+                        visit(&record)?;
+                        cursors[partition].next = record.offset() + 1;
                         (awaited[partition], quiet_since) = (!cursors[partition].is_complete(), None);
                         continue;
                     }

@@ -72,10 +72,16 @@ async fn a_passing_change_of_leader_is_waited_out_and_a_corrupt_batch_is_not() {
 #[tokio::test]
 async fn an_offset_out_of_range_that_the_log_start_does_not_explain_is_a_truncation() {
     deadline(async {
-        let topic = Topic::embedded(1);
-        let place = with_garbage(&topic).await;
-        fail_fetches(&topic, RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE, 1);
-        assert_refused(run(gc(&topic), &topic, &place).await, &place, ErrorKind::Unavailable, "truncated").await;
+        // The embedded broker keeps 5 MB of a partition, so the second log no longer starts at 0.
+        for megabytes in [0, 7] {
+            let topic = Topic::embedded(1);
+            for _ in 0..megabytes {
+                topic.send_plain(Some(&[0; 900_000]), None).await;
+            }
+            let place = with_garbage(&topic).await;
+            fail_fetches(&topic, RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE, 1);
+            assert_refused(run(gc(&topic), &topic, &place).await, &place, ErrorKind::Unavailable, "truncated").await;
+        }
     })
     .await;
 }

@@ -51,6 +51,30 @@ async fn a_store_that_fails_is_an_error_and_no_fault() {
 }
 
 #[tokio::test]
+async fn a_partition_that_grows_meanwhile_does_not_hold_up_the_others() {
+    deadline(async {
+        let (topic, faulty) = (Topic::embedded(2), Faulty::default());
+        let store = faulty.store();
+        topic.fill(&store, 0, [200]).await;
+        // More than `verify` queues, in batches that are fetched one by one.
+        for _ in 0..6 {
+            topic.fill(&store, 1, [200; 400]).await;
+        }
+        let cluster = cluster(&topic, &[("queued.min.messages", "1")]).await;
+        let (gate, verify) = (faulty.hold(|request| request.size == 200), Verify::new(&topic.name).deep(true));
+        let gets = faulty.count(Op::Get);
+        let grow = async {
+            faulty.reaches(Op::Get, gets + 10).await;
+            topic.fill(&store, 0, [300]).await;
+            gate.open();
+        };
+        let (verified, ()) = tokio::join!(verify.run(&cluster, &store), grow);
+        assert_eq!(verified.unwrap().references, 1 + 6 * 400);
+    })
+    .await;
+}
+
+#[tokio::test]
 #[ignore = "needs Kafka"]
 async fn a_record_that_is_dropped_and_collected_meanwhile_is_no_fault() {
     deadline(async {
