@@ -67,14 +67,6 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
         })
     }
 
-    /// [Seeks](Self::seek) each partition in the list to its offset. It tries them all, and gives the first failure.
-    pub fn seek_partitions(&self, offsets: &TopicPartitionList, timeout: impl Into<Timeout>) -> Result<()> {
-        let (timeout, elements) = (timeout.into(), offsets.elements());
-        let seeks =
-            elements.iter().map(|element| self.seek(element.topic(), element.partition(), element.offset(), timeout));
-        seeks.collect::<Vec<_>>().into_iter().collect()
-    }
-
     /// Hands over nothing more from these partitions until they are resumed, even after a rebalance.
     pub fn pause(&self, partitions: &TopicPartitionList) -> Result<()> {
         self.set_paused(partitions, true)
