@@ -12,7 +12,7 @@ use crate::checker;
 use crate::history::{At, Entry, Event, GROUPS, Group, History, Recorder, read_entries};
 use crate::roles::{Role, Spec};
 use crate::schedule::{Fault, Outage, schedule};
-use crate::servers::{S3, Servers, Weather};
+use crate::servers::{LOG, S3, Servers, Weather};
 use crate::survey::{self, Offsets};
 use crate::workers::Workers;
 
@@ -74,6 +74,7 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
 
     let anomalies = report(&history);
     if anomalies > 0 {
+        std::fs::copy(servers.log(), spec.folder.join(LOG)).unwrap();
         println!("  the history is in {}, and the faults were {outages:?}", folder.keep().display());
     }
     let count = |which: fn(&Event) -> bool| history.entries.iter().filter(|entry| which(&entry.event)).count();

@@ -1,6 +1,7 @@
 //! Three brokers and an S3 server of the campaign's own, on loopback, which it may kill.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tokio::time::sleep;
 use crate::relay::{self, Fate};
 
 const BROKERS: &str = "127.0.0.1:7192,127.0.0.1:7292,127.0.0.1:7392";
+pub const LOG: &str = "servers.log";
 pub const S3: &str = "127.0.0.1:7334";
 pub const S3_KEY: &str = "campaign";
 pub const S3_SECRET: &str = "campaign-secret";
@@ -37,7 +39,7 @@ pub struct Servers {
     /// The store as the clients see it, through the weather.
     pub endpoint: String,
     /// Last, so that it is removed after the servers have been killed.
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 pub fn kafka() -> ClientConfig {
@@ -57,6 +59,9 @@ impl Servers {
                 "-XX:TieredStopAtLevel=1",
                 "-XX:+UseSerialGC",
                 "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+                "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.coordinator.group=debug",
+                "-Dorg.slf4j.simpleLogger.showDateTime=true",
+                "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
                 "-cp",
                 kafka_jars,
             ]);
@@ -78,7 +83,7 @@ impl Servers {
         commands[STORE].args(WEED.split_whitespace()).arg(format!("-dir={}", folder.path().display()));
         commands[STORE].env("AWS_ACCESS_KEY_ID", S3_KEY).env("AWS_SECRET_ACCESS_KEY", S3_SECRET);
 
-        let log = File::create(folder.path().join("servers.log")).unwrap();
+        let log = File::create(folder.path().join(LOG)).unwrap();
         for command in &mut commands {
             command
                 .stdin(Stdio::null())
@@ -92,7 +97,7 @@ impl Servers {
         );
         let now = weather.clone();
         let endpoint = relay::start(S3.parse().unwrap(), move || fate(*now.lock()));
-        let mut servers = Self { commands, running, weather, endpoint, _folder: folder };
+        let mut servers = Self { commands, running, weather, endpoint, folder };
         servers.await_health().await;
         servers
     }
@@ -117,10 +122,12 @@ impl Servers {
             }
             sleep(Duration::from_secs(1)).await;
         }
-        panic!(
-            "the servers did not come up: {}",
-            std::fs::read_to_string(self._folder.path().join("servers.log")).unwrap()
-        );
+        panic!("the servers did not come up: {}", std::fs::read_to_string(self.log()).unwrap());
+    }
+
+    /// Their errors, and how the brokers came to assign each partition.
+    pub fn log(&self) -> PathBuf {
+        self.folder.path().join(LOG)
     }
 }
 
