@@ -18,6 +18,7 @@ use super::poll::Signal;
 use super::waits::Waits;
 use super::{ClaimCheckConsumer, LazyConsumer};
 use crate::budget::Budget;
+use crate::kafka::log::DebugLog;
 use crate::kafka::{config, properties};
 use crate::{Error, PayloadStore, Result};
 
@@ -141,9 +142,10 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
             lazy: lazy.then(|| Budget::new(for_reads)),
             download_slots: Arc::new(Semaphore::new(concurrency)),
         };
-        let (signal, context) = (Arc::<Signal>::default(), client.context().clone());
+        let (signal, context, client) = (Arc::<Signal>::default(), client.context().clone(), Arc::new(client));
         let engine = Arc::new(Engine {
-            client: RwLock::new(Some(Arc::new(client))),
+            debug_log: Mutex::new(DebugLog::divert(&client)),
+            client: RwLock::new(Some(client)),
             state: Mutex::new(State {
                 buffer,
                 last_poll: Instant::now(),

@@ -20,12 +20,15 @@ use super::receipt::{Origin, Receipt};
 use super::record::Record;
 use super::waits::Waits;
 use super::{RecvError, expiry};
+use crate::kafka::log::DebugLog;
 use crate::telemetry::{self, Direction};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Engine<C: ConsumerContext + 'static> {
     /// Taken on close.
     pub(super) client: RwLock<Option<Arc<StreamConsumer<C>>>>,
+    /// Taken on close, since it holds the client too.
+    pub(super) debug_log: Mutex<Option<DebugLog<C>>>,
     /// Held while the client is polled, moved or paused. A rebalance callback runs under it and may call back in.
     pub(super) polling: ReentrantMutex<()>,
     /// Never held across a poll, so that a callback can wait for handlers to acknowledge.

@@ -185,6 +185,7 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
     /// Ends the downloads, and every `recv`.
     fn take_client(&self) -> Option<Arc<StreamConsumer<C>>> {
         self.engine.state.lock().is_closed = true;
+        self.engine.debug_log.lock().take();
         let client = self.engine.client.write().take();
         self.engine.change(|buffer| buffer.assign(&Default::default()));
         client

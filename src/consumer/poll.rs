@@ -19,6 +19,7 @@ use super::RecvError;
 use super::buffer::{Arrival, Commands, PartitionId};
 use super::engine::{Engine, Slot};
 use super::record::Record;
+use crate::kafka::log::DebugLog;
 
 /// Keeps one call from holding an async thread for long.
 const POLLS_PER_TURN: usize = 1_024;
@@ -49,6 +50,7 @@ impl<C: ConsumerContext + 'static> Engine<C> {
         now: Instant,
     ) -> bool {
         let _polling = self.polling.lock();
+        self.debug_log.lock().iter().for_each(DebugLog::serve);
         for _ in 0..POLLS_PER_TURN {
             if !self.prepare_poll(client, now) {
                 return false;

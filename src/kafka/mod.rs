@@ -7,4 +7,5 @@ pub(crate) mod config;
 pub(crate) mod context;
 pub(crate) mod framing;
 pub(crate) mod headers;
+pub(crate) mod log;
 pub(crate) mod properties;

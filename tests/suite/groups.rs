@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckMessage, ErrorKind};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, ConsumerContext, Rebalance};
 use rdkafka::{ClientContext, Message, Offset};
 
@@ -271,6 +272,37 @@ async fn close_gives_up_on_a_broker_that_has_gone() {
         consumer.recv().await.unwrap().ack();
         topic.mock.as_ref().unwrap().broker_down(1).unwrap();
         assert!(consumer.close().await.is_err());
+    })
+    .await;
+}
+
+#[derive(Default)]
+struct Logging(parking_lot::Mutex<Vec<String>>);
+
+impl ClientContext for Logging {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, _: &str) {
+        self.0.lock().push(facility.into());
+    }
+}
+
+impl ConsumerContext for Logging {}
+
+#[tokio::test]
+async fn the_clients_debug_log_arrives_and_holds_up_neither_records_nor_errors() {
+    deadline(async {
+        let (topic, store) = (Topic::embedded(1), Faulty::default().store());
+        topic.fill(&store, 0, [500]).await;
+        let mut config = topic.group_config(&[("debug", "all"), ("reconnect.backoff.max.ms", "200")]);
+        config.set_log_level(RDKafkaLogLevel::Debug);
+        topic.mock.as_ref().unwrap().broker_down(1).unwrap();
+        let consumer = ClaimCheckConsumer::from_config_and_context(&config, Logging::default(), store).unwrap();
+        consumer.subscribe(&[&topic.name]).unwrap();
+        assert_eq!(consumer.recv().await.unwrap_err().kind(), ErrorKind::Kafka);
+
+        topic.mock.as_ref().unwrap().broker_up(1).unwrap();
+        while consumer.recv().await.is_err() {}
+        consumer.close().await.unwrap();
+        assert!(consumer.context().0.lock().iter().any(|facility| facility == "ASSIGN"));
     })
     .await;
 }
