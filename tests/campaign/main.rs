@@ -4,6 +4,7 @@
 
 mod checker;
 mod history;
+mod member;
 #[path = "../common/relay.rs"]
 mod relay;
 #[path = "../common/resident.rs"]
