@@ -61,6 +61,8 @@ impl Workers {
                         .unwrap();
                 let mut command = Command::new(std::env::current_exe().unwrap());
                 command.args(["worker", &serde_json::to_string(&self.spec).unwrap()]).stdin(Stdio::piped()).stderr(log);
+                // Otherwise glibc keeps the room of freed payloads, and resident memory shows the last peak.
+                command.env("MALLOC_MMAP_THRESHOLD_", "65536");
                 slot.running = Some((self.spec.process, command.kill_on_drop(true).spawn().unwrap()));
             }
         }
