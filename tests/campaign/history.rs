@@ -74,7 +74,7 @@ pub struct History {
     /// The records that a `read_committed` consumer sees.
     pub input: BTreeMap<At, Id>,
     pub output: BTreeMap<At, Id>,
-    /// The objects that any record names, aborted ones too, and those in the store after a last cleanup.
+    /// The objects that any record names, aborted ones too, and those in the store both before and after a last cleanup.
     pub referenced: BTreeSet<String>,
     pub stored: BTreeSet<String>,
 }

@@ -63,6 +63,8 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     let mut history = drain(&spec, &mut workers, &committed).await;
     drop((workers, committed));
 
+    // The store can finish an upload long after its client gave up. Cleanup answers only for what was there before it.
+    let before = survey::stored(&spec).await;
     // No producer is left, so no object is about to be named.
     while let Err(error) = (Spec { endpoint: format!("http://{S3}"), ..spec.clone() }).collect(Duration::ZERO).await {
         assert!(error.is_retriable(), "{error}");
@@ -70,7 +72,7 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     history.referenced = survey::scan(&spec.topic(Group::Pipeline), "read_uncommitted").await.1;
     let offloaded = history.referenced.len();
     history.referenced.extend(survey::scan(&spec.topic(Group::Audit), "read_uncommitted").await.1);
-    (history.stored, history.entries) = (survey::stored(&spec).await, read_entries(&spec.folder));
+    (history.stored, history.entries) = (&before & &survey::stored(&spec).await, read_entries(&spec.folder));
 
     let anomalies = report(&history);
     if anomalies > 0 {
