@@ -133,10 +133,10 @@ impl Table {
     pub fn chart(&self) -> String {
         let (x, bottom) = (|ratio: f64| 470.0 + (ratio * 4.0).max(1.0).log2() * 56.0, 36 + self.bars.len() * 22);
         let mut svg = format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="880" height="{}" font-family="sans-serif" font-size="12">"#,
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="-40 0 920 {0}" width="920" height="{0}" font-family="sans-serif" font-size="12">"#,
             bottom + 26
         );
-        svg += r#"<rect width="100%" height="100%" fill="white"/><text x="10" y="20" font-weight="bold">Throughput as a multiple of the baseline's. The black mark is the target.</text>"#;
+        svg += r#"<rect x="-40" width="100%" height="100%" fill="white"/><text x="10" y="20" font-weight="bold">Throughput as a multiple of the baseline's. The black mark is the target.</text>"#;
         for tick in [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
             _ = writeln!(
                 svg,
