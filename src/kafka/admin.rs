@@ -3,9 +3,8 @@
 //! rdkafka's own calls drop the broker's refusals, and its `alter_configs` deletes every override it is not given.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_char};
-use std::ptr::{self, NonNull};
-use std::{fmt, slice};
+use std::ffi::{CString, c_char};
+use std::{fmt, ptr, slice};
 
 use rdkafka::admin::ConfigSource;
 use rdkafka::bindings::{self as sys, rd_kafka_ConfigSource_t as RawSource, rd_kafka_admin_op_t as Operation};
@@ -15,6 +14,7 @@ use rdkafka::types::{RDKafka, RDKafkaAdminOptions, RDKafkaConfigResource, RDKafk
 
 use super::cluster::{Cluster, Refusal, TIMEOUT};
 use super::context::SharedContext;
+use super::native::{Owned, text};
 use crate::{ErrorKind, Result};
 
 /// What has settings.
@@ -262,45 +262,11 @@ unsafe fn list<O, T>(
 
 /// # Safety
 ///
-/// `text` is null or a C string.
-unsafe fn text(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
-}
-
-/// # Safety
-///
 /// `reason` is null or a C string.
 unsafe fn check(code: RDKafkaRespErr, reason: *const c_char) -> Result<(), Refusal> {
     match Code::from(code) {
         Code::NoError => Ok(()),
         // SAFETY: the caller's promise.
         code => Err(unsafe { text(reason) }.map_or(code.into(), |reason| Refusal { code, reason })),
-    }
-}
-
-/// An object of librdkafka's that is destroyed on drop.
-struct Owned<T> {
-    object: NonNull<T>,
-    destroy: unsafe extern "C" fn(*mut T),
-}
-
-impl<T> Owned<T> {
-    /// # Safety
-    ///
-    /// `object` is null, or is the caller's to free with `destroy`.
-    unsafe fn new(object: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
-        NonNull::new(object).map(|object| Self { object, destroy })
-    }
-
-    fn ptr(&self) -> *mut T {
-        self.object.as_ptr()
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: the promise made to `new`.
-        unsafe { (self.destroy)(self.ptr()) }
     }
 }

@@ -3,7 +3,6 @@
 //! The wrapper reads the assignment after each event of that queue. With `debug=cgrp` that writes a line, which
 //! would be the next event, ahead of every record, and so on for ever.
 
-use std::ffi::CStr;
 use std::ptr;
 use std::sync::Arc;
 
@@ -15,12 +14,14 @@ use rdkafka::config::RDKafkaLogLevel::{self, Alert, Critical, Debug, Emerg, Erro
 use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
 
 use super::config;
+use super::native::{Owned, text};
 
 const LEVELS: [RDKafkaLogLevel; 8] = [Emerg, Alert, Critical, Error, Warning, Notice, Info, Debug];
 
 pub(crate) struct DebugLog<C: ConsumerContext + 'static> {
+    /// First, so that it is destroyed before its client.
+    queue: Owned<rd_kafka_queue_t>,
     consumer: Arc<StreamConsumer<C>>,
-    queue: *mut rd_kafka_queue_t,
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
@@ -33,11 +34,11 @@ impl<C: ConsumerContext + 'static> DebugLog<C> {
         let client = consumer.client().native_ptr();
         // SAFETY: the client is live, and `Self` keeps it so for as long as the queue.
         let queue = unsafe {
-            let queue = rd_kafka_queue_new(client);
-            rd_kafka_set_log_queue(client, queue);
+            let queue = Owned::new(rd_kafka_queue_new(client), rd_kafka_queue_destroy)?;
+            rd_kafka_set_log_queue(client, queue.ptr());
             queue
         };
-        Some(Self { consumer: consumer.clone(), queue })
+        Some(Self { queue, consumer: consumer.clone() })
     }
 
     /// Gives the lines so far to the consumer's context, as a poll would have.
@@ -51,12 +52,11 @@ impl<C: ConsumerContext + 'static> DebugLog<C> {
         let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
         // SAFETY: the queue is live. A log event owns its two strings, which are copied before it is destroyed.
         unsafe {
-            let event = ptr::NonNull::new(rd_kafka_queue_poll(self.queue, 0))?.as_ptr();
-            let text = |text| CStr::from_ptr(text).to_string_lossy().into_owned();
-            let is_line = rd_kafka_event_log(event, &mut facility, &mut line, &mut level) == 0;
-            let next = is_line.then(|| (*LEVELS.get(level as usize).unwrap_or(&Debug), text(facility), text(line)));
-            rd_kafka_event_destroy(event);
-            next
+            let event = Owned::new(rd_kafka_queue_poll(self.queue.ptr(), 0), rd_kafka_event_destroy)?;
+            if rd_kafka_event_log(event.ptr(), &mut facility, &mut line, &mut level) != 0 {
+                return None;
+            }
+            Some((*LEVELS.get(level as usize).unwrap_or(&Debug), text(facility)?, text(line)?))
         }
     }
 }
@@ -67,7 +67,5 @@ impl<C: ConsumerContext + 'static> Drop for DebugLog<C> {
         // SAFETY: the client is live, and null stands for its main queue.
         unsafe { rd_kafka_set_log_queue(self.consumer.client().native_ptr(), ptr::null_mut()) };
         self.serve();
-        // SAFETY: nothing uses the queue after this.
-        unsafe { rd_kafka_queue_destroy(self.queue) };
     }
 }

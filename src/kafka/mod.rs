@@ -8,4 +8,5 @@ pub(crate) mod context;
 pub(crate) mod framing;
 pub(crate) mod headers;
 pub(crate) mod log;
+mod native;
 pub(crate) mod properties;
