@@ -20,15 +20,17 @@ use rdkafka::message::OwnedHeaders;
 use rdkafka::util::Timeout;
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use support::kafka::{Settings, Topic};
 use support::{output_of, payload};
 
 const ROUNDS: usize = 5;
+const MANY_TOPICS: usize = 200;
 
-/// The scanner's own settings, which are faster than the defaults.
+/// The scanner's own settings.
 const CLIENT: Settings = &[
-    ("fetch.wait.max.ms", "20"),
+    ("fetch.wait.max.ms", "500"),
     ("fetch.queue.backoff.ms", "10"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -55,6 +57,11 @@ async fn main() {
     if !words.iter().any(|word| word == "--services") {
         return println!("The cleanup benchmark needs Kafka: pass --services.");
     }
+    many_topics().await;
+    one_topic().await;
+}
+
+async fn one_topic() {
     println!(
         "| References | Whole run | Per reference | Scan rate to a bare consumer's | Peak memory, bare's | More, per reference |"
     );
@@ -71,13 +78,8 @@ async fn main() {
         for _ in 0..ROUNDS {
             rounds.push(both("default").await);
         }
-        let spread = |value: fn(&(Sample, Sample)) -> f64| {
-            let mut values: Vec<f64> = rounds.iter().map(value).collect();
-            values.sort_by(f64::total_cmp);
-            (values[ROUNDS / 2], values[0], values[ROUNDS - 1])
-        };
-        let (ratio, lowest, highest) = spread(|(gc, bare)| bare.scan_seconds / gc.scan_seconds);
-        let (seconds, count) = (spread(|(gc, _)| gc.seconds).0, count as f64);
+        let (ratio, lowest, highest) = spread(rounds.iter().map(|(gc, bare)| bare.scan_seconds / gc.scan_seconds));
+        let (seconds, count) = (spread(rounds.iter().map(|(gc, _)| gc.seconds)).0, count as f64);
         println!(
             "| {count} | {seconds:.2} s | {:.1} µs | {ratio:.2}x ({lowest:.2}-{highest:.2}) | {:.0} MiB, {:.0} MiB | {:.0} B |",
             seconds * 1e6 / count,
@@ -87,6 +89,55 @@ async fn main() {
         );
         topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap();
     }
+}
+
+/// The same number of references in one topic and in many. Each topic has an orphan, so each run waits and deletes.
+async fn many_topics() {
+    let mut sides = Vec::new();
+    for topics in [1, MANY_TOPICS] {
+        let (folder, mut all) = (tempfile::tempdir().unwrap(), Vec::new());
+        for _ in 0..topics {
+            let topic = Topic::real(1, &[]).await;
+            fill(&topic, folder.path().to_str().unwrap(), MANY_TOPICS * 1_000 / topics).await;
+            all.push(topic);
+        }
+        sides.push((folder, all));
+    }
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        rounds.push([collect(&sides[0]).await, collect(&sides[1]).await]);
+    }
+    let (ratio, lowest, highest) = spread(rounds.iter().map(|[one, many]| many / one));
+    let [one, many] = [0, 1].map(|side| spread(rounds.iter().map(|round| round[side])).0);
+    println!("| One topic of 200,000 | 200 topics of 1,000 | Ratio |\n| --- | --- | --- |");
+    println!("| {one:.2} s | {many:.2} s | {ratio:.2}x ({lowest:.2}-{highest:.2}) |\n");
+    for (_, topics) in &sides {
+        let names: Vec<_> = topics.iter().map(|topic| topic.name.as_str()).collect();
+        topics[0].admin().delete_topics(&names, &AdminOptions::new()).await.unwrap();
+    }
+}
+
+/// The seconds that `gc --all-topics --delete` takes. Its one wait is counted, and set to nothing.
+async fn collect((folder, topics): &(TempDir, Vec<Topic>)) -> f64 {
+    let store = PayloadStore::from_url(folder.path().to_str().unwrap()).unwrap();
+    for topic in topics {
+        store.offload(&topic.name, payload(0, 1)).await.unwrap();
+    }
+    let (waits, started) = (Arc::new(Mutex::new(0)), Instant::now());
+    let counted = waits.clone();
+    let gc = Gc::all_topics().delete(true).no_copies(true).grace(Duration::ZERO).settle(Duration::ZERO);
+    let gc = gc.on_progress(move |progress| *counted.lock() += u32::from(matches!(progress, Progress::Settling(_))));
+    let collected = gc.run(&Cluster::connect(&topics[0].config(&[])).await.unwrap(), &store).await.unwrap();
+    assert_eq!((collected.referenced.count, *waits.lock()), (MANY_TOPICS as u64 * 1_000, 1));
+    assert!(collected.garbage.count >= topics.len() as u64);
+    started.elapsed().as_secs_f64()
+}
+
+/// The median, the lowest and the highest.
+fn spread(rounds: impl Iterator<Item = f64>) -> (f64, f64, f64) {
+    let mut values: Vec<f64> = rounds.collect();
+    values.sort_by(f64::total_cmp);
+    (values[ROUNDS / 2], values[0], values[ROUNDS - 1])
 }
 
 /// Each reference has an empty file, which is all that `gc` looks at.

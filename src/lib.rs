@@ -20,6 +20,8 @@ mod telemetry;
 pub use bakdata::Bakdata;
 #[cfg(all(fuzzing, feature = "bakdata"))]
 pub use bakdata::fuzz as fuzz_bakdata;
+#[cfg(fuzzing)]
+pub use cleanup::fuzz_naming;
 pub use consumer::{Ack, ClaimCheckConsumer, ClaimCheckMessage, ConsumerBuilder, LazyConsumer, LazyMessage, RecvError};
 pub use error::{Error, ErrorKind, Result};
 pub use kafka::cluster::Cluster;

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
 use url::Url;
 
@@ -79,6 +80,14 @@ impl Bakdata {
         let of = |name: &CStr| if self.use_headers { header_size(name.count_bytes(), Some(1)) } else { 1 };
         of(VALUE_FLAG) + if self.keys { of(KEY_FLAG) } else { 0 }
     }
+}
+
+/// Whether a record's key or value is stored, under any of the format's options.
+pub(crate) fn is_stored(record: &impl Message) -> bool {
+    [(record.payload(), VALUE_FLAG), (record.key(), KEY_FLAG)].into_iter().any(|(bytes, flag)| {
+        let header = record.headers().and_then(|all| headers::last(all, flag));
+        matches!(parse_side(bytes, header, true), Ok(Side::Stored(_)))
+    })
 }
 
 pub(super) fn without_flags(all: Option<OwnedHeaders>) -> Option<OwnedHeaders> {

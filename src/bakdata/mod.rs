@@ -7,6 +7,7 @@ mod reader;
 use object_store::path::Path;
 use url::Url;
 
+pub(crate) use framing::is_stored;
 pub(crate) use reader::{Claim, Reader};
 
 use crate::store::name::{ObjectId, is_collectable, topic_folder};

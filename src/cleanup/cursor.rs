@@ -35,14 +35,21 @@ impl Cursor {
         Ok(overtaken)
     }
 
-    /// The broker has nothing past `next`.
+    /// Takes in the next record, and gives the offsets before it that held none.
+    pub(super) fn read(&mut self, offset: i64) -> Range<i64> {
+        std::mem::replace(&mut self.next, offset + 1)..offset
+    }
+
+    /// The broker has nothing past `next`. Gives the offsets that are now known to hold no record.
     ///
     /// The last offsets may hold no record: transaction markers, or what compaction took. But a new leader can also
     /// run dry early. So it is believed the second time, after [`follow`](Self::follow) has confirmed the end.
-    pub(super) fn ran_dry(&mut self) {
-        if self.ran_dry_at.replace(self.next) == Some(self.next) {
-            self.next = self.next.max(self.end);
+    pub(super) fn ran_dry(&mut self) -> Range<i64> {
+        let from = self.next;
+        if self.ran_dry_at.replace(from) == Some(from) {
+            self.next = from.max(self.end);
         }
+        from..self.next
     }
 }
 
@@ -61,7 +68,7 @@ mod tests {
         cursor.next = 8;
         cursor.ran_dry();
         assert!(!cursor.is_complete());
-        cursor.ran_dry();
+        assert_eq!(cursor.ran_dry(), 8..10);
         assert!(cursor.is_complete());
     }
 

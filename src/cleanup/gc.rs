@@ -1,53 +1,64 @@
-//! Collecting garbage: the options, and the order of the steps.
+//! Collecting garbage: the options.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use regex::RegexSet;
-use tokio::time::{Instant, sleep};
 
-use super::folder::Folder;
-use super::mark::{Marker, Position, Scope};
+use super::collected::Collected;
+use super::malformed::Ignored;
+use super::mark::Scope;
 use super::progress::{Observer, Progress};
-use super::rule::Rule;
-use super::sweep::{Collected, Sweep};
+use super::run::{Run, untouched};
+use super::topics::{Report, Selection};
 use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
 
 /// Deletes the objects in a topic's folder that no record names any more. A dry run, unless told to
 /// [`delete`](Self::delete).
 ///
 /// It reads references and never payloads, joins no group, and can run beside live producers and consumers.
-/// It holds about 32 bytes for each reference at its peak, and 24 for each object to delete.
+/// It holds about 24 bytes for each reference at its peak, and 24 for each object to delete.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Gc {
-    topic: String,
+    pub(super) topics: Selection,
     delete: bool,
     also_scan: Vec<String>,
     no_copies: bool,
-    grace: Duration,
-    settle: Duration,
-    ignored: BTreeSet<Position>,
-    adopt: bool,
+    pub(super) grace: Duration,
+    pub(super) settle: Duration,
+    ignored: Ignored,
+    pub(super) adopt: bool,
     deleted_topic: bool,
-    observer: Observer,
+    pub(super) observer: Observer,
 }
 
 impl Gc {
     /// For the objects that were offloaded to `topic`.
     pub fn new(topic: impl Into<String>) -> Self {
+        Self { topics: Selection::default(), ..Self::all_topics() }.topic(topic)
+    }
+
+    /// For every topic that has a folder under the store's base.
+    pub fn all_topics() -> Self {
         Self {
-            topic: topic.into(),
+            topics: Selection { all: true, ..Selection::default() },
             delete: false,
             also_scan: Vec::new(),
             no_copies: false,
             grace: Duration::from_secs(24 * 60 * 60),
             settle: Duration::from_secs(5 * 60),
-            ignored: BTreeSet::new(),
+            ignored: Ignored::default(),
             adopt: false,
             deleted_topic: false,
             observer: Observer::default(),
         }
+    }
+
+    /// Names one more topic to collect. A reference in any topic of the run keeps its object.
+    pub fn topic(mut self, topic: impl Into<String>) -> Self {
+        self.topics.named.insert(topic.into());
+        self
     }
 
     /// Deletes for real, which also takes [`also_scan`](Self::also_scan) or [`no_copies`](Self::no_copies).
@@ -64,7 +75,9 @@ impl Gc {
         self
     }
 
-    /// States that nothing copies this topic's references to another.
+    /// States that nothing copies a topic's references to another.
+    ///
+    /// A topic that cannot be scanned whole then stops only its own folder, and not those of the other topics.
     pub fn no_copies(self, no_copies: bool) -> Self {
         Self { no_copies, ..self }
     }
@@ -82,20 +95,27 @@ impl Gc {
         Self { settle, ..self }
     }
 
-    /// Takes a malformed reference at this position to name no object. Calls add up.
-    pub fn ignore(mut self, topic: impl Into<String>, partition: i32, offset: i64) -> Self {
-        self.ignored.insert(Position { topic: topic.into(), partition, offset });
+    /// Goes on past a malformed reference at this position. Any object id that its value spells out is kept.
+    ///
+    /// Calls add up.
+    pub fn ignore(self, topic: impl Into<String>, partition: i32, offset: i64) -> Self {
+        self.ignore_range(topic, partition, offset..=offset)
+    }
+
+    /// Like [`ignore`](Self::ignore), for every malformed reference at these offsets. The other records still count.
+    pub fn ignore_range(mut self, topic: impl Into<String>, partition: i32, offsets: RangeInclusive<i64>) -> Self {
+        self.ignored.insert(topic.into(), partition, offsets);
         self
     }
 
-    /// Takes the folder for this cluster's without evidence, and even if it is noted as another's.
+    /// Skips the check that this cluster owns the folders of the named topics, and takes over the days that others wrote.
     ///
-    /// Against the wrong cluster, this deletes every object past the grace period.
+    /// A run that deletes remembers it. Against the wrong cluster, this deletes every object past the grace period.
     pub fn adopt(self, adopt: bool) -> Self {
         Self { adopt, ..self }
     }
 
-    /// Takes a topic that does not exist to hold no records. One that exists is scanned all the same.
+    /// Takes a named topic that does not exist to hold no records. One that exists is scanned all the same.
     pub fn deleted_topic(self, deleted_topic: bool) -> Self {
         Self { deleted_topic, ..self }
     }
@@ -105,11 +125,12 @@ impl Gc {
         Self { observer: Observer::new(report), ..self }
     }
 
-    /// Scans the topics, lists the folder under the store's own base, and deletes the garbage.
+    /// Scans the topics, lists their folders under the store's own base, deletes the garbage, and gives the totals.
     ///
     /// # Errors
     ///
-    /// It deletes nothing from the moment it is in doubt.
+    /// It deletes nothing from the moment it is in doubt. Of several topics, this tells only the first that was refused:
+    /// [`run_each`](Self::run_each) tells of all.
     ///
     /// - [`Missing`](ErrorKind::Missing) or [`Denied`](ErrorKind::Denied) for a topic that cannot be read.
     /// - [`Unavailable`](ErrorKind::Unavailable) for a partition that stalls for 30 seconds, or is truncated.
@@ -122,49 +143,39 @@ impl Gc {
     ///
     /// It can be dropped or killed at any point, and run again. A batch of deletes that has begun may still finish.
     pub async fn run(&self, cluster: &Cluster, store: &PayloadStore) -> Result<Collected> {
-        let untouched = |error: Error| error.context("nothing was deleted");
-        let mut run = self.prepare(cluster, store).await.map_err(untouched)?;
-        if self.delete && run.is_ours {
-            self.settle_down(&run).await;
-            let Run { folder, marker, rule, sweep, .. } = &mut run;
-            sweep.run(folder, marker, rule, &self.observer).await.map_err(|error| match sweep.deleted {
-                0 => error.context("no object was deleted"),
-                count => error.context(format!("stopped after deleting up to {count} objects that were garbage")),
-            })?;
+        let Report { topics, scanned, records, .. } = self.run_each(cluster, store).await?;
+        let mut total = Collected { topics: scanned, records, ..Collected::default() };
+        // The error of a topic that it collects also tells how much was deleted.
+        for (_, collected) in topics.into_iter().filter(|(name, _)| self.topics.all || self.topics.named.contains(name))
+        {
+            total.add_files(collected?);
         }
-        let (topics, records) = run.marker.finish();
-        Ok(Collected { topics, records, ..run.sweep.report })
+        Ok(total)
     }
 
-    /// All that comes before the first delete.
-    async fn prepare(&self, cluster: &Cluster, store: &PayloadStore) -> Result<Run> {
-        let scope = self.scope()?;
-        let folder = Folder::open(store, &self.topic).await?;
-        let owner = folder.owner().await?;
-        let is_noted = owner.as_deref() == Some(cluster.id());
-        if let Some(other) = owner.filter(|_| !is_noted && !self.adopt) {
-            let whose = format!("{folder} belongs to cluster {other:?}, and this is {:?}", cluster.id());
-            return Err(Error::invalid(format!("{whose}: if the topic has moved here for good, use `adopt`")));
+    /// Like [`run`](Self::run), with a result for each topic. Each is scanned once, and all share one wait.
+    ///
+    /// Doubt about whose folder it is stops only that folder. A topic that cannot be scanned whole stops them all,
+    /// unless there are [`no_copies`](Self::no_copies).
+    ///
+    /// # Errors
+    ///
+    /// Bad options, or a cluster or a base that cannot be reached at the start. Nothing was deleted then.
+    /// The other errors of [`run`](Self::run) are in the report.
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`run`](Self::run).
+    pub async fn run_each(&self, cluster: &Cluster, store: &PayloadStore) -> Result<Report<Collected>> {
+        let mut run = Run::prepare(self, cluster, store).await.map_err(untouched)?;
+        if self.delete {
+            run.delete().await;
         }
-
-        let mut rule = Rule::new(SystemTime::now(), self.grace);
-        let mut marker = Marker::new(cluster, scope, self.observer.clone())?;
-        rule.keep(marker.catch_up().await?);
-        let scanned = Instant::now();
-        let sweep = Sweep::plan(&folder, &rule, &self.observer).await?;
-
-        let is_ours = is_noted || self.adopt || sweep.report.referenced.count > 0;
-        if !is_ours && !sweep.is_empty() {
-            let doubt = format!("no record names an object in {folder}, so it may be another cluster's");
-            return Err(Error::invalid(format!("{doubt}: if it is this one's, use `adopt`")));
-        }
-        if self.delete && is_ours && !is_noted {
-            folder.set_owner(cluster.id()).await?;
-        }
-        Ok(Run { folder, marker, rule, sweep, scanned, is_ours })
+        Ok(run.report())
     }
 
-    fn scope(&self) -> Result<Scope> {
+    /// The scope of the scan, but for the topics that have to be discovered.
+    pub(super) fn scope(&self) -> Result<Scope> {
         if self.delete && self.also_scan.is_empty() && !self.no_copies {
             return Err(Error::invalid(
                 "references may have been copied to dead-letter or retry topics: \
@@ -174,28 +185,11 @@ impl Gc {
         let copies = RegexSet::new(&self.also_scan)
             .map_err(|error| Error::caused_by(ErrorKind::InvalidInput, "bad pattern of topics to scan", error))?;
         Ok(Scope {
-            topic: self.topic.clone(),
-            may_be_deleted: self.deleted_topic,
+            topics: self.topics.named.clone(),
+            may_be_absent: if self.deleted_topic { self.topics.named.clone() } else { Default::default() },
+            is_independent: self.no_copies && copies.is_empty(),
             copies,
             ignored: self.ignored.clone(),
         })
     }
-
-    async fn settle_down(&self, run: &Run) {
-        if !run.sweep.is_empty() {
-            let left = self.settle.saturating_sub(run.scanned.elapsed());
-            self.observer.report(Progress::Settling(left));
-            sleep(left).await;
-        }
-    }
-}
-
-struct Run {
-    folder: Folder,
-    marker: Marker,
-    rule: Rule,
-    sweep: Sweep,
-    scanned: Instant,
-    /// Whether the folder has been shown to be this cluster's.
-    is_ours: bool,
 }

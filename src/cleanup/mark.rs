@@ -1,171 +1,133 @@
 //! The mark phase: which objects the records of some topics name.
+//!
+//! A scan is not a snapshot. While it reads, a reference can be copied past its end offsets, and the original be
+//! compacted or trimmed away before it is read. So passes go on until one loses no record. Every record that existed
+//! when that pass began lay below its end offsets, and has been read by it or an earlier one.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use rdkafka::Message;
 use regex::RegexSet;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::naming::named_by;
+use super::log::Log;
+use super::malformed::{Ignored, Malformed};
+use super::naming::{mentioned_in, named_by};
 use super::progress::{Observer, Progress};
-use super::scanner::{Coverage, Scanner, truncated};
-use crate::kafka::admin::TopicId;
+use super::scanner::Scanner;
 use crate::store::name::ObjectId;
-use crate::{Cluster, Error, ErrorKind, Result, task};
+use crate::{Error, ErrorKind, Result};
 
 /// The brokers' own topics, which are large and hold no references.
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 
-/// Passes after the first are short, so only a topic that is emptied all the time overtakes this many.
-const MAX_PASSES: usize = 100;
+/// Passes after the first are short, so only a topic that loses new records all the time outlasts this many.
+const MAX_PASSES: u32 = 100;
+/// No pass begins later than this after the first has ended. Each is longer than the last if producers outrun the scan.
+const MAX_CHASE: Duration = Duration::from_secs(15 * 60);
+const MAX_PROBES: usize = 1 << 16;
 
 /// Which records to read.
+#[derive(Default)]
 pub(super) struct Scope {
-    pub(super) topic: String,
-    pub(super) may_be_deleted: bool,
+    pub(super) topics: BTreeSet<String>,
+    /// Those of `topics` that hold no records if they do not exist.
+    pub(super) may_be_absent: BTreeSet<String>,
     pub(super) copies: RegexSet,
-    pub(super) ignored: BTreeSet<Position>,
+    /// Whether each topic's references stay in that topic.
+    pub(super) is_independent: bool,
+    pub(super) ignored: Ignored,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Position {
-    pub(super) topic: String,
-    pub(super) partition: i32,
-    pub(super) offset: i64,
-}
-
-pub(super) struct Marker {
-    cluster: Cluster,
-    scope: Arc<Scope>,
-    /// A topic that has been read once must stay readable: to this user, a denied topic looks like a deleted one.
-    topics: BTreeMap<String, TopicId>,
-    /// Away while a blocking thread has it, and lost if the scan fails.
-    scanner: Option<Scanner>,
-    records: u64,
+pub(super) struct Marker<L> {
+    pub(super) scanner: Scanner<L>,
+    scope: Scope,
     observer: Observer,
-    _cancels_the_scan: DropGuard,
+    scanned: AtomicU64,
 }
 
-/// What one pass over the topics found.
-struct Pass {
-    named: Vec<ObjectId>,
-    records: u64,
-    coverage: Coverage,
-}
-
-impl Marker {
-    pub(super) fn new(cluster: &Cluster, scope: Scope, observer: Observer) -> Result<Self> {
-        let cancelled = CancellationToken::new();
-        Ok(Self {
-            cluster: cluster.clone(),
-            scope: Arc::new(scope),
-            topics: BTreeMap::new(),
-            scanner: Some(Scanner::new(cluster, cancelled.clone())?),
-            records: 0,
-            observer,
-            _cancels_the_scan: cancelled.drop_guard(),
-        })
+impl<L: Log> Marker<L> {
+    pub(super) fn new(log: L, scope: Scope, observer: Observer) -> Self {
+        Self { scanner: Scanner::new(log), scope, observer, scanned: AtomicU64::default() }
     }
 
     /// The ids that records have named since the last call, in the topics and partitions that there are now.
-    pub(super) async fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
-        let mut named = Vec::new();
-        for _ in 0..MAX_PASSES {
-            let pass = self.pass(named).await?;
-            (named, self.records) = (pass.named, pass.records);
-            // A record that went unread may first have been copied to a topic that the pass had already left.
-            if pass.coverage == Coverage::Whole {
+    ///
+    /// With the earlier ids, they cover all that Kafka held at one moment of this call, but for the topics in doubt.
+    pub(super) fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
+        let (mut named, mut lossy_topics, mut chase_began) = (Vec::new(), BTreeSet::new(), None);
+        for pass in 0..MAX_PASSES {
+            // A probe costs a round trip, and the next pass is often shorter. So the first passes probe little.
+            lossy_topics = self.pass(&mut named, (8_usize.saturating_pow(pass) - 1).min(MAX_PROBES))?;
+            if lossy_topics.is_empty() || self.shared_doubt().is_some() {
                 return Ok(named);
             }
+            let now = self.scanner.log.now();
+            if now - *chase_began.get_or_insert(now) > MAX_CHASE {
+                break;
+            }
         }
-        let message = format!("records of {:?} keep being deleted before they can be read", self.topics.keys());
-        Err(Error::new(ErrorKind::Unavailable, message))
+        for topic in lossy_topics {
+            let message =
+                format!("topic {topic} outruns the scan, or its records keep being deleted before they are read");
+            self.scanner.failures.insert(topic, Error::new(ErrorKind::Unavailable, message));
+        }
+        Ok(named)
     }
 
-    /// The topics and the number of records that have been read.
-    pub(super) fn finish(self) -> (Vec<String>, u64) {
-        (self.topics.into_keys().collect(), self.records)
+    /// Why some reference to an object of this topic may have been missed.
+    pub(super) fn doubt_about(&self, topic: &str) -> Option<Error> {
+        let shared = || Some(self.shared_doubt()?.clone().context("another topic may hold copies of its references"));
+        self.scanner.failures.get(topic).cloned().or_else(shared)
     }
 
-    async fn pass(&mut self, named: Vec<ObjectId>) -> Result<Pass> {
-        let layout = self.layout().await?;
-        let mut scanner = self.scanner.take().expect("a run ends at its first failure");
-        let (scope, observer) = (self.scope.clone(), self.observer.clone());
-        let mut pass = Pass { named, records: self.records, coverage: Coverage::Whole };
-        let read = move || {
-            for (topic, partitions) in layout {
-                let coverage = scanner.read(&topic, partitions, |record| {
-                    observer.count(&mut pass.records, Progress::Scanned);
-                    pass.named.extend(named_by(record).or_else(|error| scope.excuse(record, error).map(|()| None))?);
-                    Ok(())
-                })?;
-                if coverage == Coverage::Overtaken {
-                    pass.coverage = coverage;
+    fn shared_doubt(&self) -> Option<&Error> {
+        self.scanner.failures.values().next().filter(|_| !self.scope.is_independent)
+    }
+
+    fn pass(&mut self, named: &mut Vec<ObjectId>, max_probes: usize) -> Result<BTreeSet<String>> {
+        let (wanted, mut malformed) = (self.wanted()?, Malformed::default());
+        let lossy_topics = self.scanner.pass(&wanted, &self.scope.may_be_absent, max_probes, |record| {
+            self.observer.count(&self.scanned, Progress::Scanned);
+            match named_by(record) {
+                Ok(id) => named.extend(id),
+                // A record in a newer format cannot be ignored: it names an object that somebody needs.
+                Err(error) if error.kind() != ErrorKind::Malformed => {
+                    let position = format!("{}:{}:{}", record.topic(), record.partition(), record.offset());
+                    return Err(error.context(format!("cannot tell which object the record at {position} needs")));
+                }
+                Err(error) => {
+                    named.extend(mentioned_in(record.payload().unwrap_or_default()));
+                    if !self.scope.ignored.contains(record) {
+                        malformed.add(record, error);
+                    }
                 }
             }
-            Ok::<_, Error>((scanner, pass))
-        };
-        let (scanner, pass) = task::blocking(read).await??;
-        self.scanner = Some(scanner);
-        // Offsets alone do not show this, once the new log has grown as long as the old.
-        for (topic, id) in &self.topics {
-            if self.cluster.topic_id(topic).await? != *id {
-                return Err(truncated(topic));
-            }
+            Ok(())
+        })?;
+        for (topic, error) in malformed.into_failures() {
+            self.scanner.failures.entry(topic).or_insert(error);
         }
-        Ok(pass)
+        Ok(lossy_topics)
     }
 
-    /// Each topic to read, and its number of partitions.
-    async fn layout(&mut self) -> Result<Vec<(String, usize)>> {
-        let Scope { topic, may_be_deleted, copies, .. } = &*self.scope;
-        let is_deleted = *may_be_deleted
-            && self.cluster.partitions(topic).await.is_err_and(|error| error.kind() == ErrorKind::Missing);
-        let mut wanted: BTreeSet<String> = self.topics.keys().chain((!is_deleted).then_some(topic)).cloned().collect();
-        if !copies.is_empty() {
-            let is_copy = |topic: &String| copies.is_match(topic) && !INTERNAL_TOPICS.contains(&topic.as_str());
-            wanted.extend(self.cluster.topics().await?.into_iter().filter(is_copy));
+    fn wanted(&self) -> Result<BTreeSet<String>> {
+        let Scope { topics, may_be_absent, copies, .. } = &self.scope;
+        if copies.is_empty() {
+            return Ok(topics.clone());
         }
+        let is_copy = |topic: &String| copies.is_match(topic) && !INTERNAL_TOPICS.contains(&topic.as_str());
+        let listed: BTreeSet<_> = self.scanner.log.topic_names()?.into_iter().filter(is_copy).collect();
         // A misspelt pattern, or a topic that this user may not describe, would leave copies unprotected.
-        let matched: BTreeSet<usize> = wanted.iter().flat_map(|topic| copies.matches(topic)).collect();
+        let present = listed.iter().chain(topics.difference(may_be_absent)).chain(self.scanner.topics.keys());
+        let matched: BTreeSet<usize> = present.flat_map(|topic| copies.matches(topic)).collect();
         if let Some(idle) = (0..copies.len()).find(|pattern| !matched.contains(pattern)) {
             let pattern = &copies.patterns()[idle];
             return Err(Error::invalid(format!(
                 "the regular expression `{pattern}` matches no topic that this user may describe"
             )));
         }
-
-        let mut layout = Vec::new();
-        for topic in wanted {
-            layout.push((topic.clone(), self.cluster.partitions(&topic).await?.len()));
-            if let Entry::Vacant(new) = self.topics.entry(topic) {
-                let id = self.cluster.topic_id(new.key()).await?;
-                new.insert(id);
-            }
-        }
-        Ok(layout)
-    }
-}
-
-impl Scope {
-    /// A malformed record may be ignored. One in a newer format may not: it names an object that somebody needs.
-    fn excuse(&self, record: &impl Message, error: Error) -> Result<()> {
-        let position =
-            Position { topic: record.topic().into(), partition: record.partition(), offset: record.offset() };
-        let advice = match error.kind() {
-            ErrorKind::Malformed if self.ignored.contains(&position) => return Ok(()),
-            ErrorKind::Malformed => " (if none, pass that position to `ignore`)",
-            _ => "",
-        };
-        Err(error.context(format!("cannot tell which object the record at {position} needs{advice}")))
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.topic, self.partition, self.offset)
+        Ok(topics | &listed)
     }
 }

@@ -16,23 +16,40 @@
 //! for fault in Verify::new("videos").run(&cluster, &store).await?.faults {
 //!     println!("partition {}, offset {}: {}", fault.partition, fault.offset, fault.error);
 //! }
+//!
+//! let report = Gc::all_topics().also_scan(r"\.dlq$").delete(true).run_each(&cluster, &store).await?;
+//! for (topic, outcome) in report.topics {
+//!     match outcome {
+//!         Ok(collected) => println!("{topic}: freed {} bytes", collected.garbage.bytes),
+//!         Err(cause) => println!("{topic}: {cause}"),
+//!     }
+//! }
 //! # Ok(()) }
 //! ```
 
+mod client;
+mod collected;
 mod cursor;
-mod disk;
-mod folder;
 mod gc;
+mod log;
+mod malformed;
 mod mark;
+#[cfg(test)]
+mod model;
 mod naming;
 mod owner;
 mod progress;
 mod rule;
+mod run;
 mod scanner;
 mod sweep;
+mod topics;
 mod verify;
 
+pub use collected::{Collected, Tally};
 pub use gc::Gc;
+#[cfg(fuzzing)]
+pub use naming::fuzz_naming;
 pub use progress::Progress;
-pub use sweep::{Collected, Tally};
+pub use topics::Report;
 pub use verify::{Fault, Verified, Verify};

@@ -1,41 +1,75 @@
 //! Which object a record names. No I/O.
 
+use std::sync::LazyLock;
+
 use memchr::memrchr;
 use object_store::path::Path;
 use rdkafka::Message;
-use serde::Deserialize;
+use regex::bytes::Regex;
+use url::Url;
 
-use crate::reference::{is_marked, uri_at_a_glance};
+use crate::reference::{is_marked, uri_at_a_glance, uri_of_any_version};
 use crate::store::name::ObjectId;
 use crate::{Reference, Result};
 
+static UUID: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}").expect("the pattern is valid")
+});
+
 /// The id that a record names, under whatever base. A copy may have lost its header, so that is not required.
+///
+/// It is an error if a marked record does not tell, or is in a newer format, which may name more than its `uri`.
 pub(super) fn named_by(record: &impl Message) -> Result<Option<ObjectId>> {
     let Some(value) = record.payload() else { return Ok(None) };
-    if let Some(id) = uri_at_a_glance(value).and_then(id_at_the_end) {
-        return Ok(Some(id));
-    }
-    match Reference::parse(value) {
-        Ok(reference) => {
-            Ok(Path::from_url_path(reference.uri.path()).ok().and_then(|path| ObjectId::parse(path.filename()?)))
-        }
-        Err(error) if is_marked(record.headers()) => Err(error),
-        Err(_) => Ok(serde_json::from_slice(value).ok().and_then(|AnyVersion { uri }| id_at_the_end(uri.as_bytes()))),
+    match at_a_glance(value) {
+        Some(id) => Ok(Some(id)),
+        None => parsed(value, is_marked(record.headers())),
     }
 }
 
-/// It may be a newer reference that has lost its header.
-#[derive(Deserialize)]
-struct AnyVersion<'a> {
-    uri: &'a str,
+/// Every id that is spelt out in a value which cannot be parsed. Someone may yet mend the record.
+pub(super) fn mentioned_in(value: &[u8]) -> impl Iterator<Item = ObjectId> {
+    UUID.find_iter(value).filter_map(|id| ObjectId::parse(id.as_bytes()))
+}
+
+/// The fast path, for a value as this crate writes it.
+fn at_a_glance(value: &[u8]) -> Option<ObjectId> {
+    uri_at_a_glance(value).and_then(id_at_the_end)
+}
+
+fn parsed(value: &[u8], is_marked: bool) -> Result<Option<ObjectId>> {
+    let uri = uri_of_any_version(value).filter(|(_, is_newer)| !(is_marked && *is_newer));
+    match uri.and_then(|(uri, _)| id_in_url(&uri).or_else(|| id_at_the_end(uri.as_bytes()))) {
+        None if is_marked => Reference::parse(value).map(|_| None),
+        id => Ok(id),
+    }
+}
+
+/// The file that a consumer would ask the store for.
+fn id_in_url(uri: &str) -> Option<ObjectId> {
+    ObjectId::parse(Path::from_url_path(Url::parse(uri).ok()?.path()).ok()?.filename()?)
 }
 
 fn id_at_the_end(uri: &[u8]) -> Option<ObjectId> {
     ObjectId::parse(&uri[memrchr(b'/', uri)? + 1..])
 }
 
+/// Panics if the scan would miss an object that a consumer resolves, or the fast path one that the slow path finds.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz_naming(value: &[u8]) {
+    let resolved = Reference::parse(value).ok().and_then(|reference| id_in_url(reference.uri()));
+    for is_marked in [false, true] {
+        let slow = parsed(value, is_marked).ok().flatten();
+        assert!(resolved.is_none() || slow == resolved, "the slow path misses {resolved:?}");
+        let fast = at_a_glance(value);
+        assert!(slow.is_none() || fast.is_none() || fast == slow, "the fast path misses {slow:?}");
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
     use rdkafka::Timestamp;
     use rdkafka::message::OwnedMessage;
 
@@ -44,10 +78,13 @@ mod tests {
     const ID: &str = "01a2abc2-cc80-7a52-8f3d-52d1c0a4be9f";
     const OTHER_ID: &str = "01a2abc2-cc80-7a52-8f3d-000000000000";
 
+    fn usual() -> String {
+        format!(r#"{{"v":1,"uri":"s3://b/t/{ID}","size":5,"checksum":"blake3:{:064}"}}"#, 0)
+    }
+
     /// What a reference to `ID` names once `from` has been changed to `to`.
     fn named_with(from: &str, to: &str) -> Option<ObjectId> {
-        let usual = format!(r#"{{"v":1,"uri":"s3://b/t/{ID}","size":5,"checksum":"blake3:{:064}"}}"#, 0);
-        let value = usual.replace(from, to).into_bytes();
+        let value = usual().replace(from, to).into_bytes();
         named_by(&OwnedMessage::new(Some(value), None, "t".into(), Timestamp::NotAvailable, 0, 0, None)).unwrap()
     }
 
@@ -60,6 +97,7 @@ mod tests {
             ("t/01a2", "t%2F01a2"),
             ("be9f", "be9f/"),
             (r#""v":1"#, r#""v":2"#),
+            (r#"{"v":1,"uri":"s3://"#, "\u{feff}{\"v\": 2, \"uri\": \"s3:\\/\\/"),
             ("{", "\u{feff} {\n"),
         ];
         for (from, to) in spellings {
@@ -72,6 +110,53 @@ mod tests {
         for name in ["uri", r"\u0075ri"] {
             let named = named_with("}", &format!(r#","{name}":"s3://b/t/{OTHER_ID}"}}"#));
             assert_eq!(named.unwrap().to_string(), OTHER_ID, "{name}");
+        }
+    }
+
+    /// Text that means something in JSON or in a URL, and the text that it is to be put before.
+    fn insertion() -> impl Strategy<Value = (String, &'static str)> {
+        let pieces = [
+            " ",
+            "\r\n",
+            "\"",
+            "\\\"",
+            "\\\\",
+            "\\/",
+            "/",
+            "/..",
+            "/.",
+            "%2F",
+            "?",
+            "#",
+            "\\t",
+            "\\u002f",
+            "/ID",
+            "\\\"/ID",
+            r#","v":2"#,
+            r#","uri":"s3://b/ID""#,
+            r#","\u0075ri":"s3://b/ID""#,
+            r#","um":{"uri":"s3://b/ID"}"#,
+        ];
+        let places = ["{", "\"v", ",\"uri", "/t/", "/01a2", "\",\"size", ",\"size", ",\"checksum", "}"];
+        (select(pieces.to_vec()).prop_map(|piece| piece.replace("ID", OTHER_ID)), select(places.to_vec()))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 5_000, ..crate::seeded() })]
+
+        #[test]
+        fn the_fast_path_never_finds_less_than_the_parser(
+            insertions in prop::collection::vec(insertion(), 0..4),
+            damage in prop::option::weighted(0.2, any::<(Index, u8)>()),
+        ) {
+            let insert = |value: String, (piece, before): &(String, &str)| {
+                value.replacen(before, &format!("{piece}{before}"), 1)
+            };
+            let mut value = insertions.iter().fold(usual(), insert).into_bytes();
+            if let Some((at, byte)) = damage {
+                *at.get_mut(&mut value) = byte;
+            }
+            fuzz_naming(&value);
         }
     }
 }

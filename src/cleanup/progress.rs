@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 const STRIDE: u64 = 1000;
@@ -37,10 +38,10 @@ impl Observer {
     }
 
     /// Counts one more, and reports the first of each thousand.
-    pub(super) fn count(&self, count: &mut u64, progress: fn(u64) -> Progress) {
-        *count += 1;
-        if *count % STRIDE == 1 {
-            self.report(progress(*count));
+    pub(super) fn count(&self, counter: &AtomicU64, progress: fn(u64) -> Progress) {
+        let count = counter.fetch_add(1, Ordering::Relaxed) + 1;
+        if count % STRIDE == 1 {
+            self.report(progress(count));
         }
     }
 }

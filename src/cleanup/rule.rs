@@ -27,7 +27,14 @@ impl Rule {
 
     /// An id stays named for the whole run, even if its record goes meanwhile.
     pub(super) fn keep(&mut self, named: Vec<ObjectId>) {
-        self.named.extend(named);
+        if named.is_empty() {
+            return;
+        }
+        if self.named.is_empty() {
+            self.named = named;
+        } else {
+            self.named.extend(named);
+        }
         // The stable sort merges runs, so a few ids more cost one pass.
         self.named.sort();
     }

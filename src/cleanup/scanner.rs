@@ -1,257 +1,307 @@
-//! Reading every record that a topic holds, or failing. It blocks, so it runs off the async threads.
+//! Reading every record that some topics hold, and noticing those that went before they were read.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
-use tokio_util::sync::CancellationToken;
+use rdkafka::Message;
 
 use super::cursor::{Cursor, Truncated};
-use crate::kafka::cluster::TIMEOUT;
-use crate::kafka::context::SharedContext;
-use crate::{Cluster, Error, ErrorKind, Result};
+use super::log::{Event, Log, Position};
+use crate::kafka::topics::Description;
+use crate::{Error, ErrorKind, Result};
 
 /// How long a scan may get nowhere. It outlasts the election that follows a broker's crash.
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-const TICK: Duration = Duration::from_millis(100);
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long several topics may bring nothing, once some partition has run dry, before they count as drained.
+const QUIET_TIMEOUT: Duration = Duration::from_millis(300);
+/// A partition that stops within this many offsets of its end is probed for transaction markers.
+const MAX_TRAILING_MARKERS: i64 = 4;
 
-/// These override the user's properties.
-const SETTINGS: [(&str, &str); 11] = [
-    // librdkafka assigns nothing without a group. This one is never joined, and nothing is committed for it.
-    ("group.id", "claim-check-scanner"),
-    ("enable.auto.commit", "false"),
-    ("enable.auto.offset.store", "false"),
-    // An open transaction may yet commit, and would hide every record behind it.
-    ("isolation.level", "read_uncommitted"),
-    // Any other policy passes over records in silence.
-    ("auto.offset.reset", "error"),
-    ("enable.partition.eof", "true"),
-    // A follower's log can end before the leader's.
-    ("client.rack", ""),
-    ("receive.message.max.bytes", "2147483647"),
-    // A scan never waits for new records, nor for a second once its queue has been full.
-    ("fetch.min.bytes", "1"),
-    ("fetch.wait.max.ms", "20"),
-    ("fetch.queue.backoff.ms", "10"),
-];
-
-pub(super) struct Scanner {
-    client: Client,
-    /// By topic, then by partition.
-    cursors: HashMap<String, Vec<Cursor>>,
+pub(super) struct Scanner<L> {
+    pub(super) log: L,
+    /// A topic that has been read once must stay readable: to this user, a denied topic looks like a deleted one.
+    pub(super) topics: BTreeMap<String, Topic>,
+    /// The topics that cannot be read whole. None is read again.
+    pub(super) failures: BTreeMap<String, Error>,
     /// A partition that is overtaken may report an offset out of range, even once the next fetch has begun.
     explained_errors: usize,
+    gaps: Gaps,
 }
 
-/// Whether records went from the start of the log before they could be read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Coverage {
-    Whole,
-    Overtaken,
+pub(super) struct Topic {
+    pub(super) id: u128,
+    pub(super) records: u64,
+    cursors: Vec<Cursor>,
 }
 
-struct Client {
-    consumer: BaseConsumer<SharedContext>,
-    cancelled: CancellationToken,
+/// The offsets at which this pass found no record.
+#[derive(Default)]
+struct Gaps {
+    /// Each may be a transaction marker.
+    to_probe: Vec<Position>,
+    max_probes: usize,
+    /// The topics that may have lost a record before it was read.
+    lossy_topics: BTreeSet<String>,
 }
 
 #[derive(PartialEq, Eq)]
 enum Stop {
     /// Each partition is complete, or has run dry.
     Drained,
-    /// Some partition was overtaken or truncated. rdkafka says neither which partition nor which of the two.
     OutOfRange,
+    TopicFailed,
 }
 
-impl Scanner {
-    pub(super) fn new(cluster: &Cluster, cancelled: CancellationToken) -> Result<Self> {
-        Ok(Self {
-            client: Client { consumer: cluster.consumer(&SETTINGS)?, cancelled },
-            cursors: HashMap::new(),
-            explained_errors: 0,
-        })
+impl<L: Log> Scanner<L> {
+    pub(super) fn new(log: L) -> Self {
+        Self { log, topics: BTreeMap::new(), failures: BTreeMap::new(), explained_errors: 0, gaps: Gaps::default() }
     }
 
-    /// Visits a topic's records, from where the last call left off up to its present end offsets.
+    /// Visits the records of `wanted` and of the topics read before, from where the last pass left off up to their
+    /// present end offsets. An error from `visit` fails the record's topic.
     ///
-    /// It takes one topic at a time, because rdkafka names no topic when a partition runs dry.
-    pub(super) fn read(
+    /// Gives the topics in which a record may have gone before it was read. It looks at up to `max_probes` offsets
+    /// without a record, to clear those that only hold a transaction marker.
+    pub(super) fn pass(
         &mut self,
-        topic: &str,
-        partitions: usize,
-        mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
-    ) -> Result<Coverage> {
-        let cursors = self.cursors.entry(topic.to_owned()).or_default();
-        let known = cursors.len();
-        if partitions < known {
-            return Err(truncated(topic));
-        }
-        cursors.resize_with(partitions, Cursor::default);
-        let logs = self.client.logs(topic, partitions)?;
-        cursors.iter_mut().zip(&logs).for_each(|(cursor, log)| cursor.aim_at(log.end));
+        wanted: &BTreeSet<String>,
+        may_be_absent: &BTreeSet<String>,
+        max_probes: usize,
+        mut visit: impl FnMut(&L::Record<'_>) -> Result<()>,
+    ) -> Result<BTreeSet<String>> {
+        self.gaps = Gaps { max_probes, ..Gaps::default() };
+        let partitions = self.describe(wanted, may_be_absent)?;
+        self.aim(&partitions);
 
-        let mut overtaken = follow(topic, &mut cursors[..known], &logs)?;
-        self.explained_errors += overtaken;
-        // Nothing has been fetched for a new cursor, so it explains no error.
-        overtaken += follow(topic, &mut cursors[known..], &logs[known..])?;
-        while !cursors.iter().all(Cursor::is_complete) {
-            let stop = self.client.fetch(topic, cursors, &mut visit)?;
-            let moved = follow(topic, cursors, &self.client.logs(topic, partitions)?)?;
-            let errors = usize::from(stop == Stop::OutOfRange);
-            self.explained_errors =
-                (self.explained_errors + moved).checked_sub(errors).ok_or_else(|| truncated(topic))?;
-            overtaken += moved;
+        // rdkafka names no topic in an error or an end of partition. So what all together cannot finish is read alone.
+        let mut is_together = true;
+        while let open = self.open_topics()
+            && !open.is_empty()
+        {
+            let (group, before) = (if is_together { &open[..] } else { &open[..1] }, self.offsets_left());
+            match self.round(group, &mut visit) {
+                Ok(()) => is_together &= self.offsets_left() < before,
+                Err(error) if error.kind() == ErrorKind::Closed => return Err(error),
+                Err(_) if group.len() > 1 => is_together = false,
+                Err(error) => self.fail(&group[0], error),
+            }
         }
-        Ok(if overtaken > 0 { Coverage::Overtaken } else { Coverage::Whole })
+
+        // Offsets alone do not show a topic that was made anew, once the new log has grown as long as the old.
+        self.describe(&BTreeSet::new(), may_be_absent)?;
+        let Gaps { to_probe, mut lossy_topics, .. } = std::mem::take(&mut self.gaps);
+        for gap in to_probe {
+            if !lossy_topics.contains(&gap.topic) && !self.log.is_transaction_marker(&gap) {
+                lossy_topics.insert(gap.topic);
+            }
+        }
+        lossy_topics.retain(|topic| !self.failures.contains_key(topic));
+        Ok(lossy_topics)
     }
-}
 
-impl Client {
-    /// The offsets that each partition spans.
-    fn logs(&self, topic: &str, partitions: usize) -> Result<Vec<Range<i64>>> {
-        let began = Instant::now();
-        loop {
-            self.check_cancelled()?;
-            self.serve_events();
-            let ask = |which| self.offsets(topic, partitions, which);
-            match ask(Offset::Beginning).and_then(|starts| Ok((starts, ask(Offset::End)?))) {
-                Ok((starts, ends)) => return Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect()),
-                Err(error) if is_denied(&error) => return Err(failed(topic, error)),
-                Err(error) if began.elapsed() >= STALL_TIMEOUT => {
-                    let message = format!("cannot learn the end offsets of topic {topic}");
-                    return Err(Error::caused_by(ErrorKind::Unavailable, message, error));
+    /// Whether a topic that may be absent has been so in every pass.
+    pub(super) fn is_absent(&self, topic: &str) -> bool {
+        !self.topics.contains_key(topic) && !self.failures.contains_key(topic)
+    }
+
+    /// The number of partitions of each topic that exists and is still the one that was read before.
+    fn describe(
+        &mut self,
+        wanted: &BTreeSet<String>,
+        may_be_absent: &BTreeSet<String>,
+    ) -> Result<Vec<(String, usize)>> {
+        let names: BTreeSet<_> = wanted.iter().chain(self.topics.keys()).collect();
+        let names: Vec<_> = names.into_iter().filter(|name| !self.failures.contains_key(*name)).cloned().collect();
+        let mut found = Vec::new();
+        for (answer, name) in self.log.describe(&names)?.into_iter().zip(names) {
+            match answer {
+                Ok(Description { id, partitions }) => {
+                    let topic =
+                        self.topics.entry(name.clone()).or_insert(Topic { id, records: 0, cursors: Vec::new() });
+                    if topic.id == id && topic.cursors.len() <= partitions {
+                        found.push((name, partitions));
+                    } else {
+                        self.fail(&name, truncated());
+                    }
                 }
-                Err(_) => {
-                    // The client does not look for new partitions by itself.
-                    _ = self.consumer.fetch_metadata(Some(topic), TIMEOUT);
-                    std::thread::sleep(TICK);
+                Err(error) => {
+                    let is_absent = error.kind() == ErrorKind::Missing && !self.topics.contains_key(&name);
+                    if !(is_absent && may_be_absent.contains(&name)) {
+                        self.failures.insert(name, error);
+                    }
                 }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Sets each cursor's goal to the present end of its partition.
+    fn aim(&mut self, partitions: &[(String, usize)]) {
+        let partitions: Vec<_> = partitions.iter().map(|(name, count)| (name.as_str(), *count)).collect();
+        for (spans, (name, count)) in self.log.spans(&partitions).into_iter().zip(partitions) {
+            let aimed = spans.and_then(|spans| {
+                let cursors = &mut self.topic(name).cursors;
+                let known = cursors.len();
+                cursors.resize_with(count, Cursor::default);
+                cursors.iter_mut().zip(&spans).for_each(|(cursor, span)| cursor.aim_at(span.end));
+                // Nothing has been fetched for a new cursor, so it explains no error.
+                self.explained_errors += self.follow(name, &spans[..known])?;
+                self.follow(name, &spans)
+            });
+            if let Err(error) = aimed {
+                self.fail(name, error);
             }
         }
     }
 
-    /// Unlike `fetch_watermarks`, this asks each broker once, whatever the number of partitions.
-    fn offsets(&self, topic: &str, partitions: usize, which: Offset) -> KafkaResult<Vec<i64>> {
-        let answers = self.consumer.offsets_for_times(list(topic, (0..partitions).map(|p| (p, which)))?, TIMEOUT)?;
-        let offset = |partition| {
-            let answer = answers.find_partition(topic, partition as i32);
-            match answer.map(|answer| answer.error().map(|()| answer.offset())).transpose()? {
-                Some(Offset::Offset(offset)) => Ok(offset),
-                _ => Err(KafkaError::OffsetFetch(Code::LeaderNotAvailable)),
+    /// Fetches until something stops it, and then looks at what has become of the logs.
+    fn round(&mut self, group: &[String], visit: &mut impl FnMut(&L::Record<'_>) -> Result<()>) -> Result<()> {
+        self.log.assign(&self.open_partitions(group))?;
+        let stop = self.drain(group, visit);
+        self.log.unassign()?;
+        let stop = stop?;
+
+        let (mut explained_errors, failures) = (self.explained_errors, self.failures.len());
+        let partitions: Vec<_> = group.iter().map(|name| (name.as_str(), self.topics[name].cursors.len())).collect();
+        for (spans, name) in self.log.spans(&partitions).into_iter().zip(group) {
+            match spans.and_then(|spans| self.follow(name, &spans)) {
+                Ok(overtaken) => explained_errors += overtaken,
+                Err(error) => self.fail(name, error),
             }
-        };
-        (0..partitions).map(offset).collect()
+        }
+        self.explained_errors = explained_errors.saturating_sub((stop == Stop::OutOfRange).into());
+        match stop {
+            // A log was truncated and has grown back. It could be any of these.
+            Stop::OutOfRange if explained_errors == 0 && self.failures.len() == failures => {
+                group.iter().for_each(|name| self.fail(name, truncated()));
+            }
+            Stop::Drained => self.skip_trailing_markers(group),
+            Stop::OutOfRange | Stop::TopicFailed => {}
+        }
+        Ok(())
     }
 
-    fn fetch(
-        &self,
-        topic: &str,
-        cursors: &mut [Cursor],
-        visit: &mut impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
-    ) -> Result<Stop> {
-        let open = cursors.iter().enumerate().filter(|(_, cursor)| !cursor.is_complete());
-        let open = list(topic, open.map(|(partition, cursor)| (partition, Offset::Offset(cursor.next))));
-        self.serve_events();
-        open.and_then(|open| self.consumer.assign(&open)).map_err(|error| failed(topic, error))?;
-        let stop = self.drain(topic, cursors, visit)?;
-        self.consumer.unassign().map_err(|error| failed(topic, error))?;
-        Ok(stop)
-    }
-
-    fn drain(
-        &self,
-        topic: &str,
-        cursors: &mut [Cursor],
-        visit: &mut impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
-    ) -> Result<Stop> {
-        let mut awaited: Vec<bool> = cursors.iter().map(|cursor| !cursor.is_complete()).collect();
-        let (mut first_awaited, mut quiet_since) = (0, None);
-        while let Some(further) = awaited[first_awaited..].iter().position(|awaited| *awaited) {
-            first_awaited += further;
-            self.check_cancelled()?;
-            match self.consumer.poll(TICK) {
-                Some(Ok(record)) => {
-                    let partition = record.partition() as usize;
-                    // Newer records wait for the next call: the time to visit them would pass for a stall.
-                    if awaited[partition] {
-                        visit(&record)?;
-                        cursors[partition].next = record.offset() + 1;
-                        (awaited[partition], quiet_since) = (!cursors[partition].is_complete(), None);
+    fn drain(&mut self, group: &[String], visit: &mut impl FnMut(&L::Record<'_>) -> Result<()>) -> Result<Stop> {
+        let mut awaited = self.open_partitions(group).len();
+        let (mut dry, mut quiet_since, mut quiet_timeout) = (BTreeSet::new(), None, STALL_TIMEOUT);
+        while awaited > 0 {
+            match self.log.poll()? {
+                Event::Record(record) => {
+                    let (name, partition) = (record.topic(), record.partition());
+                    let topic = self.topics.get_mut(name).expect("only known topics are assigned");
+                    let cursor = &mut topic.cursors[partition as usize];
+                    // Newer records wait for the next pass: the time to visit them would pass for a stall.
+                    if !cursor.is_complete() && !dry.contains(&partition) {
+                        if let Err(error) = visit(&record) {
+                            self.failures.insert(name.to_owned(), error);
+                            return Ok(Stop::TopicFailed);
+                        }
+                        self.gaps.add(name, partition, cursor.read(record.offset()));
+                        topic.records += 1;
+                        awaited -= usize::from(cursor.is_complete());
+                        quiet_since = None;
                         continue;
                     }
                 }
-                Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    if awaited.get_mut(partition as usize).is_some_and(std::mem::take) {
-                        cursors[partition as usize].ran_dry();
+                Event::PartitionEof(partition) if group.len() == 1 => {
+                    let cursor = self.topics.get_mut(&group[0]).and_then(|it| it.cursors.get_mut(partition as usize));
+                    if let Some(cursor) = cursor.filter(|cursor| !cursor.is_complete() && dry.insert(partition)) {
+                        self.gaps.add(&group[0], partition, cursor.ran_dry());
+                        awaited -= 1;
+                        continue;
                     }
                 }
-                Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => return Ok(Stop::OutOfRange),
-                Some(Err(error)) if !is_harmless(&error) => return Err(failed(topic, error)),
-                Some(Err(_)) | None => {}
+                Event::PartitionEof(_) => quiet_timeout = QUIET_TIMEOUT,
+                Event::OutOfRange => return Ok(Stop::OutOfRange),
+                Event::Idle => {}
             }
-            if quiet_since.get_or_insert_with(Instant::now).elapsed() >= STALL_TIMEOUT {
-                return Err(stalled(topic, first_awaited, &cursors[first_awaited]));
+            let now = self.log.now();
+            if now - *quiet_since.get_or_insert(now) >= quiet_timeout {
+                let stalled = self.open_partitions(group).into_iter().find(|at| !dry.contains(&at.partition));
+                return stalled.filter(|_| group.len() == 1).map_or(Ok(Stop::Drained), |at| Err(stall(&at)));
             }
         }
         Ok(Stop::Drained)
     }
 
-    /// With nothing assigned: serves a token refresh, and drops the errors of an earlier assignment.
-    fn serve_events(&self) {
-        while self.consumer.poll(Duration::from_millis(1)).is_some() {}
+    /// A log that ends in a marker ends in no record, and many do. This saves reading each such topic alone.
+    fn skip_trailing_markers(&mut self, group: &[String]) {
+        for mut at in self.open_partitions(group) {
+            let cursor = &mut self.topics.get_mut(&at.topic).expect("it is open").cursors[at.partition as usize];
+            while (1..=MAX_TRAILING_MARKERS).contains(&(cursor.end - at.offset)) && self.log.is_transaction_marker(&at)
+            {
+                at.offset += 1;
+                cursor.next = at.offset;
+            }
+        }
     }
 
-    fn check_cancelled(&self) -> Result<()> {
-        if self.cancelled.is_cancelled() { Err(cancelled()) } else { Ok(()) }
+    /// How many cursors the start of the log has overtaken.
+    fn follow(&mut self, name: &str, spans: &[Range<i64>]) -> Result<usize> {
+        let cursors = self.topic(name).cursors.iter_mut().zip(spans);
+        let overtaken = cursors.map(|(cursor, span)| cursor.follow(span).map(usize::from));
+        let overtaken = overtaken.sum::<Result<_, _>>().map_err(|Truncated| truncated())?;
+        if overtaken > 0 {
+            self.gaps.lossy_topics.insert(name.to_owned());
+        }
+        Ok(overtaken)
+    }
+
+    fn open_topics(&self) -> Vec<String> {
+        self.cursors()
+            .filter(|(_, cursors)| !cursors.iter().all(Cursor::is_complete))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// `group` is sorted.
+    fn open_partitions(&self, group: &[String]) -> Vec<Position> {
+        let in_group = self.cursors().filter(|(name, _)| group.binary_search(name).is_ok());
+        let open = in_group.flat_map(|(name, cursors)| {
+            let open = (0..).zip(cursors).filter(|(_, cursor)| !cursor.is_complete());
+            open.map(|(partition, cursor)| Position { topic: name.clone(), partition, offset: cursor.next })
+        });
+        open.collect()
+    }
+
+    fn offsets_left(&self) -> i64 {
+        self.cursors().flat_map(|(_, cursors)| cursors).map(|cursor| (cursor.end - cursor.next).max(0)).sum()
+    }
+
+    /// Those of each topic that has not failed.
+    fn cursors(&self) -> impl Iterator<Item = (&String, &[Cursor])> {
+        let readable = self.topics.iter().filter(|(name, _)| !self.failures.contains_key(*name));
+        readable.map(|(name, topic)| (name, &topic.cursors[..]))
+    }
+
+    fn topic(&mut self, name: &str) -> &mut Topic {
+        self.topics.get_mut(name).expect("it has been described")
+    }
+
+    fn fail(&mut self, name: &str, error: Error) {
+        self.failures.entry(name.to_owned()).or_insert_with(|| error.context(format!("cannot read topic {name}")));
     }
 }
 
-/// Ends a scan whose caller has gone. Nobody sees it.
-pub(super) fn cancelled() -> Error {
-    Error::new(ErrorKind::Closed, "the scan was cancelled")
-}
-
-/// How many cursors were overtaken.
-fn follow(topic: &str, cursors: &mut [Cursor], logs: &[Range<i64>]) -> Result<usize> {
-    let overtaken = cursors.iter_mut().zip(logs).map(|(cursor, log)| cursor.follow(log).map(usize::from));
-    overtaken.sum::<Result<_, _>>().map_err(|Truncated| truncated(topic))
-}
-
-fn list(topic: &str, offsets: impl Iterator<Item = (usize, Offset)>) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset) in offsets {
-        list.add_partition_offset(topic, partition as i32, offset)?;
+impl Gaps {
+    fn add(&mut self, topic: &str, partition: i32, offsets: Range<i64>) {
+        if offsets.is_empty() || self.lossy_topics.contains(topic) {
+            return;
+        }
+        if offsets.end - offsets.start > (self.max_probes - self.to_probe.len()) as i64 {
+            self.lossy_topics.insert(topic.to_owned());
+        } else {
+            self.to_probe.extend(offsets.map(|offset| Position { topic: topic.to_owned(), partition, offset }));
+        }
     }
-    Ok(list)
 }
 
-/// The client reconnects by itself, and needs no group. After other errors it may pass over a batch of records.
-fn is_harmless(error: &KafkaError) -> bool {
-    use Code::{AllBrokersDown, BrokerTransportFailure, GroupAuthorizationFailed, OperationTimedOut, Resolve};
-    matches!(
-        error.rdkafka_error_code(),
-        Some(AllBrokersDown | BrokerTransportFailure | Resolve | OperationTimedOut | GroupAuthorizationFailed)
-    )
+fn truncated() -> Error {
+    Error::new(ErrorKind::Unavailable, "it was truncated, or made anew, during the scan")
 }
 
-fn is_denied(error: &KafkaError) -> bool {
-    matches!(error.rdkafka_error_code(), Some(Code::TopicAuthorizationFailed | Code::Authentication))
-}
-
-fn failed(topic: &str, error: KafkaError) -> Error {
-    let kind = if is_denied(&error) { ErrorKind::Denied } else { ErrorKind::Kafka };
-    Error::caused_by(kind, format!("cannot read topic {topic}"), error)
-}
-
-pub(super) fn truncated(topic: &str) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("topic {topic} was truncated, or made anew, during the scan"))
-}
-
-fn stalled(topic: &str, partition: usize, Cursor { next, end, .. }: &Cursor) -> Error {
-    let why = format!("it ends at offset {end}, and nothing past {next} came for {STALL_TIMEOUT:?}");
-    Error::new(ErrorKind::Unavailable, format!("cannot read partition {partition} of topic {topic} to its end: {why}"))
+fn stall(Position { topic, partition, offset }: &Position) -> Error {
+    let why = format!("partition {partition} of topic {topic} goes on past offset {offset}");
+    Error::new(ErrorKind::Unavailable, format!("{why}, and nothing came for {STALL_TIMEOUT:?}"))
 }

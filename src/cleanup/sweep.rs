@@ -1,124 +1,180 @@
-//! The sweep phase: sorting a folder's files by the rule, and deleting the garbage.
+//! The sweep of one folder: sorting its files by the rule, and deleting the garbage.
+
+use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
 use object_store::path::Path;
 
-use super::folder::{File, Folder};
-use super::mark::Marker;
-use super::progress::{Observer, Progress};
+use super::collected::Collected;
+use super::owner::{Ownership, WriterNotes};
 use super::rule::{Rule, Verdict};
-use crate::Result;
-use crate::store::name::ObjectId;
+use crate::store::name::{Day, ObjectId};
+use crate::store::{File, Folder};
+use crate::{Error, ErrorKind, PayloadStore, Result};
 
 /// What S3 deletes in one request. It also keeps the time short between reading Kafka and acting on it.
-const BATCH: usize = 1000;
+pub(super) const BATCH: usize = 1000;
 
-/// What a [`Gc`](super::Gc) did or, in a dry run, would do.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Collected {
-    /// The topics that were scanned, in order of name. A copy in any other was not seen.
-    pub topics: Vec<String>,
-    /// How many records were read.
-    pub records: u64,
-    /// Objects kept because a record names them.
-    pub referenced: Tally,
-    /// Objects that no record names, kept because they are within the grace period.
-    pub young: Tally,
-    /// Objects deleted.
-    pub garbage: Tally,
-    /// Temporary files of uploads that never finished, also deleted.
-    pub unfinished: Tally,
-    /// How many empty folders were removed. A dry run does not count them.
-    pub folders: u64,
-}
-
-/// A number of files, and their size.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Tally {
-    /// How many there are.
-    pub count: u64,
-    /// Their stored size in all.
-    pub bytes: u64,
-}
-
-/// A folder's files, as the rule judged them after the first scan.
-#[derive(Default)]
 pub(super) struct Sweep {
     pub(super) report: Collected,
     pub(super) deleted: u64,
+    folder: Folder,
+    ownership: Ownership,
     garbage: Vec<(ObjectId, u64)>,
-    unfinished: Vec<Path>,
+    unfinished: Vec<(Day, Path, u64)>,
+    /// The days that keep a file, and so their notes.
+    occupied: BTreeSet<Day>,
+    /// Whether the notes have yet to be made to say that the folder is this cluster's.
+    must_claim: bool,
 }
 
 impl Sweep {
-    pub(super) async fn plan(folder: &Folder, rule: &Rule, observer: &Observer) -> Result<Self> {
-        let (mut sweep, mut files, mut listed) = (Self::default(), folder.files(), 0);
-        while let Some(file) = files.try_next().await? {
-            observer.count(&mut listed, Progress::Listed);
-            sweep.sort(file, rule);
-        }
-        Ok(sweep)
+    pub(super) async fn open(store: &PayloadStore, topic: &str, cluster_id: &str, adopt: bool) -> Result<Self> {
+        let folder = Folder::open(store, topic).await?;
+        let ownership = Ownership::new(cluster_id, folder.cluster_note().await?, adopt);
+        let ownership = ownership.map_err(|error| not_ours(&folder, error))?;
+        let (report, garbage, unfinished, occupied) = Default::default();
+        Ok(Self { report, deleted: 0, folder, ownership, garbage, unfinished, occupied, must_claim: false })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.garbage.is_empty() && self.unfinished.is_empty()
-    }
-
-    pub(super) async fn run(
-        &mut self,
-        folder: &Folder,
-        marker: &mut Marker,
-        rule: &mut Rule,
-        observer: &Observer,
-    ) -> Result<()> {
-        for batch in self.garbage.chunks(BATCH) {
-            // A consumer that read a record before it went may have forwarded its reference since the scan.
-            rule.keep(marker.catch_up().await?);
-            let mut doomed = Vec::new();
-            for &(id, size) in batch {
-                if rule.judge(id) == Verdict::Garbage {
-                    doomed.push(id.path(folder.path.as_ref())?);
-                } else {
-                    self.report.garbage.remove(size);
-                    self.report.referenced.add(size);
-                }
-            }
-            self.deleted += doomed.len() as u64;
-            folder.delete(doomed).await?;
-            observer.report(Progress::Deleted(self.deleted));
+    /// Lists the folder, and judges its files by the first scan. `topic_id` is `None` for a deleted topic.
+    pub(super) async fn plan(&mut self, rule: &Rule, topic_id: Option<u128>, on_file: impl Fn()) -> Result<()> {
+        let notes = self.sort_files(rule, on_file).await?;
+        self.ownership.learn(topic_id, notes).map_err(|error| not_ours(&self.folder, error))?;
+        if !self.is_ours() && self.has_garbage() {
+            let doubt = format!("no record names an object in {}, so it may be another cluster's", self.folder);
+            return Err(Error::invalid(format!("{doubt}: if it is this one's, use `adopt`")));
         }
-        for batch in self.unfinished.chunks(BATCH) {
-            folder.delete(batch.to_vec()).await?;
-        }
-        self.report.folders = folder.prune(|time| rule.is_old(time)).await?;
+        self.spare_others_days();
+        self.must_claim = self.is_ours() && !self.ownership.is_shared();
         Ok(())
     }
 
-    fn sort(&mut self, File { id, size, temporary }: File, rule: &Rule) {
-        match (temporary, rule.judge(id)) {
-            (Some(path), _) if rule.is_old(id.created()) => {
-                self.report.unfinished.add(size);
-                self.unfinished.push(path);
-            }
-            (Some(_), _) => {}
-            (None, Verdict::Referenced) => self.report.referenced.add(size),
-            (None, Verdict::Young) => self.report.young.add(size),
-            (None, Verdict::Garbage) => {
-                self.report.garbage.add(size);
-                self.garbage.push((id, size));
+    pub(super) fn has_garbage(&self) -> bool {
+        !self.garbage.is_empty() || !self.unfinished.is_empty()
+    }
+
+    /// Writes the notes before the first delete if it can. A full disk has room for them only afterwards.
+    pub(super) async fn try_to_claim(&mut self) -> Result<()> {
+        match self.claim().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
+            claimed => claimed,
+        }
+    }
+
+    /// How many objects the next call of [`delete_batch`](Self::delete_batch) takes on.
+    pub(super) fn next_batch_len(&self) -> usize {
+        self.garbage.len().min(BATCH)
+    }
+
+    /// Deletes those of the next batch that the rule still takes for garbage.
+    pub(super) async fn delete_batch(&mut self, rule: &Rule) -> Result<()> {
+        let mut doomed = Vec::new();
+        for (id, size) in self.garbage.drain(self.garbage.len().saturating_sub(BATCH)..) {
+            if rule.judge(id) == Verdict::Garbage {
+                doomed.push(self.folder.path_of(id));
+            } else {
+                self.report.garbage.remove(size);
+                self.report.referenced.add(size);
+                self.occupied.insert(id.day());
             }
         }
+        self.deleted += doomed.len() as u64;
+        self.folder.delete(doomed).await
+    }
+
+    /// Removes what is left once the garbage has gone: temporary files, and the notes and folders of empty days.
+    pub(super) async fn tidy(&mut self, rule: &Rule) -> Result<()> {
+        if !self.is_ours() {
+            return Ok(());
+        }
+        for batch in self.unfinished.chunks(BATCH) {
+            self.folder.delete(batch.iter().map(|(_, path, _)| path.clone()).collect()).await?;
+        }
+        self.claim().await?;
+        let is_ours = self.ownership.our_days();
+        let is_spent = |day: &Day| rule.is_old(day.end()) && !self.occupied.contains(day) && is_ours(*day);
+        let spent = self.ownership.notes.keys().copied().filter(is_spent);
+        let notes = spent.map(|day| self.folder.path_of_note(day, &self.ownership.us)).collect();
+        self.folder.delete(notes).await?;
+        self.report.folders = self.folder.prune(|time| rule.is_old(time)).await?;
+        Ok(())
+    }
+
+    fn is_ours(&self) -> bool {
+        self.ownership.is_vouched_for() || self.report.referenced.count > 0
+    }
+
+    async fn sort_files(&mut self, rule: &Rule, on_file: impl Fn()) -> Result<WriterNotes> {
+        let (mut files, mut notes) = (self.folder.files(), WriterNotes::new());
+        while let Some(file) = files.try_next().await? {
+            match file {
+                File::Note(day, writer) => {
+                    notes.entry(day).or_default().insert(writer);
+                    continue;
+                }
+                File::Temporary { id, size, path } if rule.is_old(id.created()) => {
+                    self.report.unfinished.add(size);
+                    self.unfinished.push((id.day(), path, size));
+                }
+                File::Temporary { .. } => {}
+                File::Object { id, size } => match rule.judge(id) {
+                    Verdict::Referenced => {
+                        self.report.referenced.add(size);
+                        self.occupied.insert(id.day());
+                    }
+                    Verdict::Young => self.report.young.add(size),
+                    Verdict::Garbage => {
+                        self.report.garbage.add(size);
+                        self.garbage.push((id, size));
+                    }
+                },
+            }
+            on_file();
+        }
+        Ok(notes)
+    }
+
+    fn spare_others_days(&mut self) {
+        let (is_ours, report) = (self.ownership.our_days(), &mut self.report);
+        for (_, size) in self.garbage.extract_if(.., |(id, _)| !is_ours(id.day())) {
+            report.garbage.remove(size);
+            report.foreign.add(size);
+        }
+        for (_, _, size) in self.unfinished.extract_if(.., |(day, ..)| !is_ours(*day)) {
+            report.unfinished.remove(size);
+        }
+        if self.ownership.is_shared() {
+            report.foreign_days = self.ownership.others_notes().map(|(day, _)| day.to_string()).collect();
+        }
+    }
+
+    /// Notes the folder as this cluster's. An adoption is remembered by putting our notes in the place of the others'.
+    async fn claim(&mut self) -> Result<()> {
+        if !self.must_claim {
+            return Ok(());
+        }
+        let Self { folder, ownership, .. } = &*self;
+        if !ownership.is_noted {
+            folder.write_cluster_note(&ownership.us.cluster_id).await?;
+        }
+        let others: Vec<_> = ownership.others_notes().collect();
+        for (day, _) in &others {
+            match folder.write_writer_note(*day, &ownership.us).await {
+                // The role may write only `_cluster-id`, which is enough unless two clusters share an id.
+                Err(error) if error.kind() == ErrorKind::Denied => {
+                    tracing::warn!(%error, "the adopted days are left without a note");
+                    break;
+                }
+                written => written?,
+            }
+        }
+        folder.delete(others.iter().map(|(day, writer)| folder.path_of_note(*day, writer)).collect()).await?;
+        self.must_claim = false;
+        Ok(())
     }
 }
 
-impl Tally {
-    fn add(&mut self, size: u64) {
-        (self.count, self.bytes) = (self.count + 1, self.bytes + size);
-    }
-
-    fn remove(&mut self, size: u64) {
-        (self.count, self.bytes) = (self.count - 1, self.bytes - size);
-    }
+fn not_ours(folder: &Folder, error: Error) -> Error {
+    error.context(format!("cannot collect {folder}"))
 }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_char};
 use std::{fmt, ptr, slice};
 
+use rdkafka::ClientContext;
 use rdkafka::admin::ConfigSource;
 use rdkafka::bindings::{self as sys, rd_kafka_ConfigSource_t as RawSource, rd_kafka_admin_op_t as Operation};
 use rdkafka::client::Client;
@@ -15,7 +16,7 @@ use rdkafka::types::{RDKafka, RDKafkaAdminOptions, RDKafkaConfigResource, RDKafk
 use super::cluster::{Cluster, Refusal, TIMEOUT};
 use super::context::SharedContext;
 use super::native::{Owned, text};
-use crate::{ErrorKind, Result};
+use crate::Result;
 
 /// What has settings.
 #[derive(Clone)]
@@ -26,8 +27,6 @@ pub(crate) enum Resource {
 
 /// Each setting's value, and where that comes from. Those without a value, such as secrets, are left out.
 pub(crate) type Settings = HashMap<String, (String, ConfigSource)>;
-
-pub(crate) type TopicId = [i64; 2];
 
 /// A change to one setting of one topic.
 #[derive(Clone)]
@@ -42,23 +41,6 @@ pub(crate) struct Override {
 impl Cluster {
     pub(crate) async fn settings(&self, resource: Resource) -> Result<Settings> {
         self.request(format!("cannot read the settings of {resource}"), move |client| describe(client, &resource)).await
-    }
-
-    /// A topic that is made anew gets another. Brokers before Kafka 2.8 give zeros.
-    pub(crate) async fn topic_id(&self, topic: &str) -> Result<TopicId> {
-        match self.ask_for_topic_id(topic).await {
-            // The broker has crashed. By now its partitions have other leaders.
-            Err(error) if error.kind() == ErrorKind::Unavailable => self.ask_for_topic_id(topic).await,
-            answer => answer,
-        }
-    }
-
-    async fn ask_for_topic_id(&self, topic: &str) -> Result<TopicId> {
-        let (name, layout) = (topic.to_owned(), self.layout(topic).await?);
-        // Any broker can tell. librdkafka would ask the controller, and its mock cluster has none.
-        let leaders = layout.iter().filter_map(|partition| partition.leader);
-        let broker = leaders.chain(layout.iter().flat_map(|partition| partition.replicas.clone())).next();
-        self.request(format!("cannot describe topic {topic}"), move |client| topic_id(client, &name, broker)).await
     }
 
     /// Leaves the topic's other overrides as they are.
@@ -98,31 +80,6 @@ fn describe(client: &Client<SharedContext>, resource: &Resource) -> Result<Setti
             Some((name, (value, source(sys::rd_kafka_ConfigEntry_source(entry)))))
         });
         Ok(entries.collect())
-    }
-}
-
-fn topic_id(client: &Client<SharedContext>, topic: &str, broker: Option<i32>) -> Result<TopicId, Refusal> {
-    let name = c_string(topic)?;
-    // SAFETY: the name is copied, and the new collection is ours to destroy. The request copies it in turn.
-    // The event answers this kind of request. It owns all that is read from it, and outlives the reading.
-    unsafe {
-        let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
-        let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or(Code::InvalidArgument)?;
-        let start = |client, options, queue| {
-            if let Some(broker) = broker {
-                sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
-            }
-            sys::rd_kafka_DescribeTopics(client, topics.ptr(), options, queue);
-        };
-        let event = call_with(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, false, start)?;
-        let result = sys::rd_kafka_event_DescribeTopics_result(event.ptr());
-        let topic = only(list(sys::rd_kafka_DescribeTopics_result_topics, result))?;
-        let error = sys::rd_kafka_TopicDescription_error(topic);
-        if !error.is_null() {
-            check(sys::rd_kafka_error_code(error), sys::rd_kafka_error_string(error))?;
-        }
-        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
-        Ok([sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)])
     }
 }
 
@@ -189,8 +146,8 @@ fn call<T>(
 }
 
 /// `start` gets a client, options and a queue that stay alive until the answer has come.
-fn call_with(
-    client: &Client<SharedContext>,
+pub(super) fn call_with(
+    client: &Client<impl ClientContext>,
     operation: Operation,
     validate_only: bool,
     start: impl FnOnce(*mut RDKafka, *mut RDKafkaAdminOptions, *mut RDKafkaQueue),
@@ -236,7 +193,7 @@ fn source(raw: RawSource) -> ConfigSource {
     }
 }
 
-fn c_string(text: &str) -> Result<CString, Code> {
+pub(super) fn c_string(text: &str) -> Result<CString, Code> {
     CString::new(text).map_err(|_| Code::InvalidArgument)
 }
 
@@ -248,7 +205,7 @@ fn only<T>(results: Vec<T>) -> Result<T, Code> {
 /// # Safety
 ///
 /// `owner` is alive, and `items` returns an array of it and writes that array's length.
-unsafe fn list<O, T>(
+pub(super) unsafe fn list<O, T>(
     items: unsafe extern "C" fn(*const O, *mut usize) -> *mut *const T,
     owner: *const O,
 ) -> Vec<*const T> {
@@ -263,7 +220,7 @@ unsafe fn list<O, T>(
 /// # Safety
 ///
 /// `reason` is null or a C string.
-unsafe fn check(code: RDKafkaRespErr, reason: *const c_char) -> Result<(), Refusal> {
+pub(super) unsafe fn check(code: RDKafkaRespErr, reason: *const c_char) -> Result<(), Refusal> {
     match Code::from(code) {
         Code::NoError => Ok(()),
         // SAFETY: the caller's promise.

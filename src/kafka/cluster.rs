@@ -14,6 +14,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::time::{Instant, sleep};
 
 use super::context::SharedContext;
+use super::topics::{self, Description};
 use super::{config, properties};
 use crate::{Error, ErrorKind, Result, task};
 
@@ -168,22 +169,32 @@ impl Cluster {
         .await
     }
 
-    /// The names of the topics that this user may describe.
-    pub(crate) async fn topics(&self) -> Result<Vec<String>> {
-        self.request("cannot list the topics".into(), |client| {
-            let metadata = client
-                .fetch_metadata(None, TIMEOUT)
-                .map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Fail))?;
-            Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
-        })
-        .await
+    /// The names of the topics that this user may describe. It blocks.
+    pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
+        let metadata = self.handle.client().fetch_metadata(None, TIMEOUT).map_err(|error| {
+            self.explain(error.rdkafka_error_code().unwrap_or(Code::Fail).into()).context("cannot list the topics")
+        })?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    /// An answer for each topic, in order. It blocks.
+    pub(crate) fn describe(&self, names: &[String]) -> Result<Vec<Result<Description>>> {
+        let answers = topics::describe(self.handle.client(), names)
+            .map_err(|refusal| self.explain(refusal).context("cannot describe the topics"))?;
+        let explain = |(answer, topic): (Result<_, _>, _)| {
+            answer.map_err(|refusal| self.explain(refusal).context(format!("cannot find topic {topic}")))
+        };
+        Ok(answers.into_iter().zip(names).map(explain).collect())
     }
 
     /// A consumer that signs in the same way, with `settings` on top. Whoever polls it serves its token refreshes.
     pub(crate) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<SharedContext>> {
         let mut config = self.config.clone();
         for &(name, value) in settings {
-            // librdkafka takes a topic's property under both names, and which one wins is chance.
+            // librdkafka takes some properties under two names, and which one wins is chance.
+            if name == "max.partition.fetch.bytes" {
+                config.remove("fetch.message.max.bytes");
+            }
             config.remove(&format!("topic.{name}")).set(name, value);
         }
         config.create_with_context(SharedContext::clone(self.handle.context())).map_err(config::rejected)

@@ -10,3 +10,4 @@ pub(crate) mod headers;
 pub(crate) mod log;
 mod native;
 pub(crate) mod properties;
+pub(crate) mod topics;

@@ -10,6 +10,7 @@ use rdkafka::producer::{FutureProducer, Producer};
 use tokio::sync::Semaphore;
 
 use super::format::Format;
+use super::notes::Notes;
 use super::policy::{Policy, Thresholds};
 use super::queue::Queue;
 use super::{ClaimCheckProducer, SendOrder, Shared};
@@ -33,13 +34,13 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
     pub(super) fn new(client: FutureProducer<C>, store: PayloadStore) -> Self {
         let (format, thresholds, order) = Default::default();
         Self {
+            max_upload_age: store.settings().max_upload_age,
             client,
             store,
             format,
             thresholds,
             order,
             memory_budget: 256 << 20,
-            max_upload_age: Duration::from_secs(12 * 60 * 60),
         }
     }
 
@@ -78,9 +79,9 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         self
     }
 
-    /// A record fails, unsent, if its upload began longer ago than this. Default: 12 hours.
+    /// A record fails, unsent, if its upload began longer ago than this.
     ///
-    /// Cleanup's grace period must be longer.
+    /// Cleanup's grace period must be longer. Default: [the store's](crate::PayloadStoreBuilder::max_upload_age), 12 hours.
     pub fn max_upload_age(mut self, age: Duration) -> Self {
         self.max_upload_age = age;
         self
@@ -114,6 +115,7 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         Ok(ClaimCheckProducer(Arc::new(Shared {
             policy: Policy { thresholds, client_limit },
             queue: Queue::default(),
+            notes: Notes::new(),
             budget: Budget::new(memory_budget),
             upload_slots: Semaphore::new(store.settings().concurrency),
             client,

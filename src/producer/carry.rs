@@ -16,7 +16,7 @@ use crate::budget::{Budget, Room};
 use crate::store::name::ObjectId;
 use crate::store::{Progress, Upload};
 use crate::telemetry::{self, Direction, Route};
-use crate::{Error, ErrorKind, Reference, Result};
+use crate::{Reference, Result};
 
 /// A record that has its place and its room, and goes on whether or not anyone waits for it.
 pub(super) struct Job {
@@ -63,15 +63,6 @@ impl<C: ClientContext + 'static> Shared<C> {
         Upload::new(self.store.object(&self.format.object_path(topic, id)?), id, len, budget, progress)
     }
 
-    /// Cleanup spares an unreferenced object only for its grace period, which must outlast this limit.
-    pub(super) fn require_fresh(&self, id: ObjectId) -> Result<()> {
-        if id.age() <= self.max_upload_age {
-            return Ok(());
-        }
-        let message = format!("its upload began more than `max_upload_age` ({:?}) ago", self.max_upload_age);
-        Err(Error::new(ErrorKind::Unavailable, message))
-    }
-
     async fn carry_inline(self: Arc<Self>, job: Job, mut progress: Progress) -> Result<Delivery, SendError> {
         let Job { record, ticket, room } = job;
         let payload = record.payload.as_deref();
@@ -93,7 +84,7 @@ impl<C: ClientContext + 'static> Shared<C> {
             new_object = id.and(reference.as_ref()).map(|reference| reference.uri().to_owned());
             let wire = self.format.wrap(&record, reference.as_ref());
             let wrapped = || {
-                id.map_or(Ok(()), |id| self.require_fresh(id))?;
+                id.map_or(Ok(()), |id| id.require_fresh(self.max_upload_age))?;
                 Ok(Borrowed {
                     key: wire.key.as_deref(),
                     payload: wire.value.as_deref(),
@@ -102,6 +93,8 @@ impl<C: ClientContext + 'static> Shared<C> {
                 })
             };
             let report = self.hand_over(&ticket, wrapped).await?;
+            let day = id.filter(|_| self.format.is_collected()).map(ObjectId::day);
+            let note = day.and_then(|day| self.notes.refresh(&self.client, &self.store, &record.topic, day));
             match reference {
                 Some(reference) => telemetry::record(Direction::Produce, Route::Offloaded, reference.size()),
                 None => telemetry::record(
@@ -110,12 +103,19 @@ impl<C: ClientContext + 'static> Shared<C> {
                     record.payload.as_ref().map_or(0, Bytes::len) as u64,
                 ),
             }
-            Ok(report)
+            Ok((report, note))
         };
         let sent = ticket.attempt(send).await;
         ticket.leave_order();
         let result = match sent {
-            Ok(report) => outcome(report.await),
+            Ok((report, note)) => {
+                let delivery = outcome(report.await);
+                // A program may end as soon as it has its deliveries.
+                if let (Ok(_), Some(note)) = (&delivery, note) {
+                    _ = note.await;
+                }
+                delivery
+            }
             Err(error) => Err(SendError::not_sent(&record.topic, error)),
         };
         result.map_err(|error| error.with_object(new_object).with_record(in_memory.then_some(record)))

@@ -50,6 +50,11 @@ impl Format {
         }
     }
 
+    /// Whether cleanup looks after its objects.
+    pub(super) fn is_collected(&self) -> bool {
+        matches!(self, Self::ClaimCheck)
+    }
+
     pub(super) fn object_path(&self, topic: &str, id: ObjectId) -> Result<Path> {
         match self {
             Self::ClaimCheck => id.path(topic),

@@ -8,6 +8,7 @@ mod carry;
 mod delivery;
 mod error;
 mod format;
+mod notes;
 mod order;
 mod policy;
 mod queue;
@@ -39,6 +40,7 @@ pub(crate) use format::Wire;
 use crate::budget::Budget;
 use crate::{Payload, PayloadStore, Result};
 use format::Format;
+use notes::Notes;
 use policy::Policy;
 use queue::Queue;
 use record::as_bytes;
@@ -71,6 +73,7 @@ struct Shared<C: ClientContext + 'static> {
     policy: Policy,
     order: SendOrder,
     queue: Queue,
+    notes: Notes,
     budget: Budget,
     upload_slots: Semaphore,
     max_upload_age: Duration,

@@ -94,7 +94,7 @@ impl<C: ClientContext + 'static> Shared<C> {
             if stream.ended() {
                 return Ok(Read::Stored(Cargo::Streamed(Box::new(upload), chunk)));
             }
-            self.require_fresh(upload.id())?;
+            upload.id().require_fresh(self.max_upload_age)?;
             upload = upload.write(chunk).await?;
         }
     }

@@ -29,7 +29,9 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
             self.0.store.settings().aborts.wait().await;
         };
         let left = await_uploads(timeout.into(), settled).await?;
-        self.on_client("cannot flush the producer", move |client| client.flush(left)).await
+        let flushed = self.on_client("cannot flush the producer", move |client| client.flush(left));
+        // A note that is late fails nothing.
+        tokio::join!(flushed, task::within(left, self.0.notes.written())).0
     }
 
     /// Readies a producer that has a `transactional.id`, and fences off its predecessors.

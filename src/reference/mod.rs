@@ -14,7 +14,7 @@ pub use checksum::ChecksumAlgorithm;
 pub(crate) use checksum::{Checksum, Hasher};
 #[cfg(feature = "bakdata")]
 pub(crate) use wire::parse_uri;
-pub(crate) use wire::uri_at_a_glance;
+pub(crate) use wire::{uri_at_a_glance, uri_of_any_version};
 
 use crate::Result;
 use crate::kafka::framing::header_size;

@@ -2,8 +2,11 @@
 //!
 //! No error here quotes the value: it may hold a key, or be somebody's data.
 
-use memchr::{memchr, memchr3_iter};
+use std::collections::BTreeMap;
+
+use memchr::{memchr3, memchr3_iter};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use url::Url;
 
@@ -44,8 +47,7 @@ pub(super) fn decode(value: &[u8]) -> Result<Reference> {
     if value.len() > MAX_LEN {
         return Err(malformed(&format!("it has {} bytes, and a reference has at most {MAX_LEN}", value.len())));
     }
-    let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
-    let object = Object(serde_json::from_slice(value).map_err(|_| malformed("it is not a JSON object"))?);
+    let object = Object(serde_json::from_slice(without_bom(value)).map_err(|_| malformed("it is not a JSON object"))?);
 
     // The version comes first, since a newer one may have changed any other field.
     match object.number("v")? {
@@ -64,9 +66,22 @@ pub(super) fn decode(value: &[u8]) -> Result<Reference> {
 /// The other fields go unchecked, but for what could make [`decode`] read another version or URL.
 pub(crate) fn uri_at_a_glance(value: &[u8]) -> Option<&[u8]> {
     let fields = value.strip_prefix(br#"{"v":1,"uri":""#)?.strip_suffix(b"}")?;
-    let (uri, rest) = fields.split_at(memchr(b'"', fields)?);
+    // A URL's path ends at either of the last two.
+    let (uri, rest) = fields.split_at(memchr3(b'"', b'?', b'#', fields).filter(|at| fields[*at] == b'"')?);
     // A second `v` or `uri` would show in one of these bytes, and `encode` writes them only in `checksum`.
     memchr3_iter(b'v', b'u', b'\\', rest).all(|at| rest[at..].starts_with(b"um")).then_some(uri)
+}
+
+/// The `uri` of any JSON object, and whether its `v` is newer than ours. The other fields may be anything.
+pub(crate) fn uri_of_any_version(value: &[u8]) -> Option<(String, bool)> {
+    // As in `decode`, the last of two fields with one name counts.
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(without_bom(value)).ok()?;
+    let is_newer = fields.get("v").is_some_and(|v| v.get().parse().is_ok_and(|v: u64| v > VERSION));
+    Some((serde_json::from_str(fields.get("uri")?.get()).ok()?, is_newer))
+}
+
+fn without_bom(value: &[u8]) -> &[u8] {
+    value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value)
 }
 
 struct Object(Map<String, Value>);

@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::ObjectStore;
+use object_store::list::PaginatedListStore;
 use object_store::local::LocalFileSystem;
 use url::Url;
 
 use crate::{Error, Result};
+
+/// A client, and the same one as a lister of pages if it is one.
+pub(super) type Clients = (Arc<dyn ObjectStore>, Option<Arc<dyn PaginatedListStore>>);
 
 #[derive(Default)]
 #[cfg_attr(not(feature = "s3"), allow(dead_code))]
@@ -19,13 +23,13 @@ pub(super) struct Options {
 
 /// A client whose root is the URL's server: the bucket, the NameNode or `/`.
 #[cfg_attr(not(any(feature = "s3", feature = "azure", feature = "gcs")), allow(unused_variables))]
-pub(super) fn connect(url: &Url, options: Options, retry_for: Duration) -> Result<Arc<dyn ObjectStore>> {
+pub(super) fn connect(url: &Url, options: Options, retry_for: Duration) -> Result<Clients> {
     let has_host = url.host_str().is_some_and(|host| !host.is_empty());
     match url.scheme() {
         "file" if has_host => Err(Error::invalid(format!("{url} names a host: a local path follows three slashes"))),
         "file" => {
             options.expect_none("a filesystem")?;
-            Ok(Arc::new(LocalFileSystem::new().with_fsync(true)))
+            Ok((Arc::new(LocalFileSystem::new().with_fsync(true)), None))
         }
         "s3" | "az" | "gs" | "hdfs" if !has_host => Err(Error::invalid(format!("{url} names no bucket or host"))),
         #[cfg(feature = "s3")]
@@ -39,7 +43,7 @@ pub(super) fn connect(url: &Url, options: Options, retry_for: Duration) -> Resul
             .with_url(&url[..url::Position::BeforePath])
             .with_config(options.named)
             .build()
-            .map(|store| Arc::new(store) as _)
+            .map(|store| (Arc::new(store) as _, None))
             .map_err(|error| Error::invalid(format!("cannot set up {url}: {error}"))),
         scheme => Err(unknown_scheme(scheme)),
     }

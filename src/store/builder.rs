@@ -38,6 +38,7 @@ pub struct PayloadStoreBuilder {
     parts_in_flight: usize,
     retry_for: Duration,
     stall_timeout: Duration,
+    max_upload_age: Duration,
 }
 
 impl PayloadStoreBuilder {
@@ -57,6 +58,7 @@ impl PayloadStoreBuilder {
             parts_in_flight: 8,
             retry_for: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(20),
+            max_upload_age: Duration::from_secs(12 * 60 * 60),
         }
     }
 
@@ -157,6 +159,14 @@ impl PayloadStoreBuilder {
         self
     }
 
+    /// An upload fails, and gives no reference, if it began longer ago than this. Default: 12 hours.
+    ///
+    /// Cleanup's grace period must be longer.
+    pub fn max_upload_age(mut self, age: Duration) -> Self {
+        self.max_upload_age = age;
+        self
+    }
+
     /// Makes the store, without contacting it: see [`PayloadStore::check`].
     ///
     /// # Errors
@@ -172,8 +182,8 @@ impl PayloadStoreBuilder {
         }
         let found_at = Address::parse(&self.url)?;
         let base = self.known_as.as_deref().map_or(Ok(found_at.clone()), Address::parse)?;
-        let client = match self.client {
-            Some(client) => self.options.expect_none("a ready-made ObjectStore").map(|()| client)?,
+        let (client, paged_client) = match self.client {
+            Some(client) => self.options.expect_none("a ready-made ObjectStore").map(|()| (client, None))?,
             None => backend::connect(found_at.url(), self.options, self.retry_for)?,
         };
         let default_concurrency = match found_at.url().scheme() {
@@ -193,10 +203,11 @@ impl PayloadStoreBuilder {
             part_size: self.part_size,
             parts_in_flight: self.parts_in_flight,
             patience: Patience::new(self.retry_for, self.stall_timeout),
+            max_upload_age: self.max_upload_age,
             aborts,
         });
         let others = self.also_read.iter().flat_map(PayloadStore::locations).cloned().collect();
-        Ok(PayloadStore(Arc::new(Inner { home: Location { base, found_at, client }, others, settings })))
+        Ok(PayloadStore(Arc::new(Inner { home: Location { base, found_at, client, paged_client }, others, settings })))
     }
 }
 

@@ -34,9 +34,14 @@ impl PayloadStore {
     ///
     /// As [`check`](Self::check). A local folder that does not exist is an error too: it may not be mounted.
     pub async fn check_read_only(&self) -> Result<()> {
+        self.check_readable(&Path::ROOT).await
+    }
+
+    /// Like [`check_read_only`](Self::check_read_only), for a role that may read only one folder.
+    pub(crate) async fn check_readable(&self, folder: &Path) -> Result<()> {
         for location in self.locations() {
             let action = format!("cannot read from {}", location.found_at);
-            let path = location.found_at.join(&probe());
+            let path = location.found_at.join(folder).join(&probe());
             // Unlike a HEAD, a GET's answer tells a missing bucket from a missing object.
             match self.settings().patience.answer(&action, location.client.get(path.path())).await {
                 Err(error) if error.kind() != ErrorKind::Missing => return Err(error),

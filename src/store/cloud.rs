@@ -4,10 +4,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 use url::Url;
 
-use super::backend::Options;
+use super::backend::{Clients, Options};
 use crate::{Error, Result};
 
 /// object_store's three builders have the same methods, and no trait in common.
@@ -19,15 +19,15 @@ macro_rules! configure {
             .with_retry(retry($retry_for))
             .with_client_options(client_options(&settings));
         let builder = settings.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
-        match builder.build() {
-            Ok(store) => Ok(Arc::new(store)),
+        match builder.build().map(Arc::new) {
+            Ok(store) => Ok((store.clone(), Some(store))),
             Err(error) => Err(Error::invalid(format!("cannot set up {}: {error}", $url))),
         }
     }};
 }
 
 #[cfg(feature = "s3")]
-pub(super) fn s3(url: &Url, options: Options, retry_for: Duration) -> Result<Arc<dyn ObjectStore>> {
+pub(super) fn s3(url: &Url, options: Options, retry_for: Duration) -> Result<Clients> {
     // A signed body would be hashed a second time, on an async thread. Ours is checked end to end.
     let mut builder = object_store::aws::AmazonS3Builder::new().with_unsigned_payload(true);
     if let Some(credentials) = options.s3_credentials {
@@ -37,14 +37,14 @@ pub(super) fn s3(url: &Url, options: Options, retry_for: Duration) -> Result<Arc
 }
 
 #[cfg(feature = "azure")]
-pub(super) fn azure(url: &Url, options: Options, retry_for: Duration) -> Result<Arc<dyn ObjectStore>> {
+pub(super) fn azure(url: &Url, options: Options, retry_for: Duration) -> Result<Clients> {
     use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
     // `from_env` also knows the variables of managed identities, which have no prefix.
     configure!(MicrosoftAzureBuilder::from_env(), url, settings::<AzureConfigKey>("AZURE_", options.named)?, retry_for)
 }
 
 #[cfg(feature = "gcs")]
-pub(super) fn gcs(url: &Url, options: Options, retry_for: Duration) -> Result<Arc<dyn ObjectStore>> {
+pub(super) fn gcs(url: &Url, options: Options, retry_for: Duration) -> Result<Clients> {
     use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
     configure!(GoogleCloudStorageBuilder::new(), url, settings::<GoogleConfigKey>("GOOGLE_", options.named)?, retry_for)
 }

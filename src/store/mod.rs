@@ -10,6 +10,7 @@ mod cloud;
 mod download;
 mod encoding;
 mod failure;
+mod folder;
 pub(crate) mod name;
 mod object;
 mod parts;
@@ -21,10 +22,12 @@ mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, iter};
 
 use bytes::Bytes;
 use object_store::ObjectStore;
+use object_store::list::PaginatedListStore;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use rdkafka::Message;
@@ -37,7 +40,7 @@ pub use payload::Payload;
 pub use reader::PayloadReader;
 
 pub(crate) use download::Download;
-pub(crate) use failure::describe;
+pub(crate) use folder::{File, Folder, Writer};
 pub(crate) use object::{Chunks, Object, corrupt};
 pub(crate) use payload::{Opened, Progress};
 pub(crate) use reader::Watcher;
@@ -53,6 +56,7 @@ use crate::kafka::headers;
 use crate::reference::{Encoding, Hasher, MARKER};
 use crate::{ChecksumAlgorithm, Error, ErrorKind, Reference, Result};
 use address::Address;
+use failure::describe;
 use name::ObjectId;
 use retry::Patience;
 
@@ -77,8 +81,10 @@ pub(crate) struct Location {
     /// As references name it.
     pub(crate) base: Address,
     /// As this process reaches it.
-    pub(crate) found_at: Address,
-    pub(crate) client: Arc<dyn ObjectStore>,
+    found_at: Address,
+    client: Arc<dyn ObjectStore>,
+    /// The same client, if it can list a page at a time.
+    paged_client: Option<Arc<dyn PaginatedListStore>>,
 }
 
 /// [`PayloadStoreBuilder`] explains these.
@@ -90,7 +96,8 @@ pub(crate) struct Settings {
     pub(crate) concurrency: usize,
     part_size: usize,
     parts_in_flight: usize,
-    pub(crate) patience: Patience,
+    patience: Patience,
+    pub(crate) max_upload_age: Duration,
     /// Aborts of unfinished uploads, which outlive their senders.
     pub(crate) aborts: TaskTracker,
 }
@@ -144,6 +151,8 @@ impl PayloadStore {
     /// # Errors
     ///
     /// A failure of the store or of the payload's source, or an illegal topic name.
+    /// [`Unavailable`](ErrorKind::Unavailable) if the upload outlasts
+    /// [`max_upload_age`](PayloadStoreBuilder::max_upload_age).
     ///
     /// # Cancel safety
     ///
@@ -157,10 +166,16 @@ impl PayloadStore {
         let id = ObjectId::new();
         let mut upload =
             Upload::new(self.object(&id.path(topic)?), id, stream.likely_len, Budget::unlimited(), progress)?;
+        let require_fresh = || {
+            id.require_fresh(self.settings().max_upload_age)
+                .map_err(|error| error.context("cannot offload the payload"))
+        };
         while !stream.ended() {
             upload = upload.write(stream.next().await?).await?;
+            require_fresh()?;
         }
-        upload.finish().await
+        let reference = upload.finish().await?;
+        require_fresh().map(|()| reference)
     }
 
     /// A copy of a record as it was sent: a reference gives way to its payload, and loses its header.
@@ -283,7 +298,7 @@ impl fmt::Debug for PayloadStore {
 }
 
 impl Location {
-    pub(crate) fn local_folder(&self) -> Option<PathBuf> {
+    fn local_folder(&self) -> Option<PathBuf> {
         let url = self.found_at.url();
         (url.scheme() == "file").then(|| url.to_file_path().ok()).flatten()
     }

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use object_store::path::Path;
 use uuid::{Uuid, Version};
 
-use crate::Result;
 use crate::kafka::cluster::check_topic_name;
+use crate::{Error, ErrorKind, Result};
 
 /// Names one object, and tells when its upload began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,9 +33,16 @@ impl ObjectId {
     }
 
     pub(crate) fn path(self, topic: &str) -> Result<Path> {
-        let date = DateTime::<Utc>::from(self.created()).date_naive();
+        Ok(self.path_in(topic_folder(topic)?))
+    }
+
+    pub(super) fn path_in(self, topic_folder: Path) -> Path {
         let shard = format!("{:02x}", self.0.as_bytes()[15]);
-        Ok(topic_folder(topic)?.join(date.to_string()).join(shard).join(self.to_string()))
+        topic_folder.join(self.day().to_string()).join(shard).join(self.to_string())
+    }
+
+    pub(crate) fn day(self) -> Day {
+        Day(DateTime::<Utc>::from(self.created()).date_naive())
     }
 
     pub(crate) fn created(self) -> SystemTime {
@@ -43,13 +50,38 @@ impl ObjectId {
         SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
     }
 
-    /// By the wall clock, which unlike a monotonic one also runs while the machine is suspended.
-    pub(crate) fn age(self) -> Duration {
-        self.created().elapsed().unwrap_or_default()
+    /// Cleanup spares an unreferenced object only for its grace period, which must outlast this limit.
+    pub(crate) fn require_fresh(self, max_upload_age: Duration) -> Result<()> {
+        // By the wall clock, which unlike a monotonic one also runs while the machine is suspended.
+        if self.created().elapsed().unwrap_or_default() <= max_upload_age {
+            return Ok(());
+        }
+        let message = format!("its upload began more than `max_upload_age` ({max_upload_age:?}) ago");
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 }
 
 impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A UTC date. Each has a folder in a topic's folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Day(NaiveDate);
+
+impl Day {
+    pub(crate) fn parse(folder_name: &str) -> Option<Self> {
+        folder_name.parse().ok().map(Self).filter(|day| day.to_string() == folder_name)
+    }
+
+    pub(crate) fn end(self) -> SystemTime {
+        SystemTime::from(self.0.and_time(NaiveTime::MIN).and_utc()) + Duration::from_secs(24 * 60 * 60)
+    }
+}
+
+impl fmt::Display for Day {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

@@ -1,5 +1,7 @@
 //! Setting stores up, and using them without the wrappers.
 
+use std::time::Duration;
+
 use kafka_claim_check::{ErrorKind, PayloadStore, Reference};
 use rdkafka::Message;
 use rdkafka::util::Timeout::Never;
@@ -144,6 +146,22 @@ async fn a_name_that_no_file_can_have_is_not_worth_retrying() {
             let error = place.store().fetch(&Reference::parse(json.as_bytes()).unwrap()).await.unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Missing, "{error}");
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn offload_gives_no_reference_once_its_upload_is_too_old() {
+    deadline(async {
+        let (faulty, limit) = (Faulty::default(), Duration::from_millis(100));
+        faulty.on(move |_| async move {
+            tokio::time::sleep(2 * limit).await;
+            Ok(())
+        });
+        let offload = async |age| faulty.builder().max_upload_age(age).build()?.offload("t", payload(7, 7)).await;
+        let error = offload(limit).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("max_upload_age"), "{error:?}");
+        offload(Duration::MAX).await.unwrap();
     })
     .await;
 }

@@ -46,7 +46,7 @@ pub struct Cursor {
 impl RangeArgs {
     /// The consumer's properties. It reports the end of a partition only if that is where to stop.
     pub fn config(&self, kafka: &KafkaArgs, group: Option<&str>) -> Result<ClientConfig> {
-        let mut config = kafka.config(&[("group.id", NO_GROUP), ("auto.offset.reset", "earliest")])?;
+        let mut config = kafka.cluster.config(&[("group.id", NO_GROUP), ("auto.offset.reset", "earliest")])?;
         config.set("enable.partition.eof", self.exit.to_string());
         config.set("enable.auto.commit", group.is_some().to_string()).set("enable.auto.offset.store", "false");
         if let Some(group) = group {

@@ -1,24 +1,26 @@
 //! `claim-check gc`
 
+use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::HumanBytes;
-use kafka_claim_check::cleanup::{self, Collected, Tally};
+use kafka_claim_check::cleanup::{self, Collected, Report, Tally};
 use serde_json::{Value, json};
 
 use crate::Usage;
-use crate::kafka::KafkaArgs;
 use crate::output::{self, Output};
 use crate::signal::unless_stopped;
 use crate::store::StoreArgs;
+use crate::topics::{TopicsArgs, count_refused, print_gone, print_refused};
 
 const EXAMPLES: &str = r"Examples:
   claim-check gc -b localhost:9092 -t videos --store s3://bucket/payloads
   claim-check gc -b localhost:9092 -t videos --store s3://bucket/payloads --no-copies --delete
-  claim-check gc -F client.properties -t videos --store /mnt/nas --also-scan '^videos\.(retry|dlq)$' --delete";
+  claim-check gc -F client.properties -t videos --store /mnt/nas --also-scan '^videos\.(retry|dlq)$' --delete
+  claim-check gc -b localhost:9092 --all-topics --store s3://bucket/payloads --also-scan '\.dlq$' --delete";
 
 /// Delete the objects that no record needs any more. A dry run without --delete
 #[derive(Args)]
@@ -32,7 +34,7 @@ pub struct Gc {
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     also_scan: Vec<String>,
 
-    /// State that nothing copies this topic's references to another
+    /// State that nothing copies a topic's references to another
     #[arg(long, conflicts_with = "also_scan")]
     no_copies: bool,
 
@@ -44,20 +46,20 @@ pub struct Gc {
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
     settle: Duration,
 
-    /// Take the malformed reference at this position to name no object
-    #[arg(long, value_name = "TOPIC:PARTITION:OFFSET", value_parser = position)]
-    ignore: Vec<(String, i32, i64)>,
+    /// Go on past the malformed references at these positions. OFFSET may be FIRST..LAST; commas separate several
+    #[arg(long, value_name = "TOPIC:PARTITION:OFFSET", value_parser = positions, value_delimiter = ',')]
+    ignore: Vec<(String, i32, RangeInclusive<i64>)>,
 
-    /// Take the folder for this cluster's without evidence. Against the wrong cluster, this deletes everything
-    #[arg(long)]
+    /// Skip the check that this cluster owns the folders of -t. Against the wrong cluster, this deletes everything
+    #[arg(long, requires = "topics")]
     adopt: bool,
 
-    /// Collect the objects of a topic that has been deleted
-    #[arg(long)]
+    /// Collect the objects of a topic of -t that has been deleted
+    #[arg(long, requires = "topics")]
     deleted_topic: bool,
 
     #[command(flatten)]
-    kafka: KafkaArgs,
+    kafka: TopicsArgs,
 
     #[command(flatten)]
     store: StoreArgs,
@@ -71,31 +73,59 @@ impl Gc {
                  --delete needs --also-scan REGEX to name those, or --no-copies"
             ));
         }
-        let config = self.kafka.config(&[])?;
-        let kafka = async {
-            if self.deleted_topic {
-                return Ok(kafka_claim_check::Cluster::connect(&config).await?);
-            }
-            Ok(self.kafka.connect(&config, None).await?.0)
-        };
-        let (cluster, ()) = tokio::try_join!(kafka, self.store.check_read_only())?;
+        let (cluster, ()) = tokio::try_join!(self.kafka.connect(!self.deleted_topic), self.store.check_reachable())?;
         let (gc, store) = (self.options().on_progress(output::cleanup_progress()), self.store.builder()?.build()?);
-        let collected =
-            unless_stopped(gc.run(&cluster, &store)).await?.context("interrupted: it is safe to run again")??;
+        let interrupted = "interrupted: it is safe to run again";
+        if self.kafka.single().is_none() {
+            let report = unless_stopped(gc.run_each(&cluster, &store)).await?.context(interrupted)??;
+            drop(gc);
+            return self.print_each(&report, &mut output).await;
+        }
+
+        let collected = unless_stopped(gc.run(&cluster, &store)).await?.context(interrupted)??;
         drop(gc);
-        let Collected { referenced, young, garbage, .. } = collected;
-        if collected.records > 0 && referenced.count + young.count + garbage.count == 0 {
+        let Collected { referenced, young, foreign, garbage, .. } = collected;
+        if collected.records > 0 && referenced.count + young.count + foreign.count + garbage.count == 0 {
             output::note(
                 "warning",
                 format!("{} has no objects of this topic: is it the right store?", store.base_url()),
             );
         }
-        output.report(&self.text(&collected), self.json(&collected)).await?;
+        let mut json = self.json(&collected);
+        json["topics"] = json!(collected.topics);
+        output.report(&self.text(&collected), json).await?;
         Ok(ExitCode::SUCCESS)
     }
 
+    async fn print_each(&self, report: &Report<Collected>, output: &mut Output) -> Result<ExitCode> {
+        for (topic, outcome) in &report.topics {
+            match outcome {
+                Ok(collected) => {
+                    let mut json = self.json(collected);
+                    (json["topic"], json["status"]) = (json!(topic), json!("collected"));
+                    output.report(&format!("{topic}\t{}", self.line(collected)), json).await?;
+                }
+                Err(error) => print_refused(output, topic, error).await?,
+            }
+        }
+        print_gone(output, report).await?;
+
+        let (Report { records, scanned, .. }, refused) = (report, count_refused(report));
+        let text = format!(
+            "Scanned {records} records in: {}\n{refused} of {} topics were refused.{}",
+            scanned.join(", "),
+            report.topics.len(),
+            if self.delete { "" } else { " This was a dry run: add --delete." },
+        );
+        let json = json!({ "dry_run": !self.delete, "topics": scanned, "records": records, "refused": refused });
+        output.report(&text, json).await?;
+        Ok(if refused == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
     fn options(&self) -> cleanup::Gc {
-        let gc = cleanup::Gc::new(&self.kafka.topic)
+        let gc = self
+            .kafka
+            .select(cleanup::Gc::all_topics, cleanup::Gc::new, cleanup::Gc::topic)
             .delete(self.delete)
             .no_copies(self.no_copies)
             .grace(self.grace)
@@ -103,7 +133,9 @@ impl Gc {
             .adopt(self.adopt)
             .deleted_topic(self.deleted_topic);
         let gc = self.also_scan.iter().fold(gc, cleanup::Gc::also_scan);
-        self.ignore.iter().fold(gc, |gc, (topic, partition, offset)| gc.ignore(topic, *partition, *offset))
+        self.ignore
+            .iter()
+            .fold(gc, |gc, (topic, partition, offsets)| gc.ignore_range(topic, *partition, offsets.clone()))
     }
 
     fn text(&self, collected: &Collected) -> String {
@@ -112,30 +144,58 @@ impl Gc {
             true => ("Deleted", format!("{:<36}{:>10}", "Deleted empty folders", collected.folders)),
             false => ("Would delete", "This was a dry run: add --delete.".into()),
         };
-        [
+        let mut rows = vec![
             format!("Scanned {} records in: {}", collected.records, collected.topics.join(", ")),
             row("Kept, named by a record", collected.referenced),
             row(&format!("Kept, younger than {}", humantime::format_duration(self.grace)), collected.young),
             row(&format!("{verb} objects"), collected.garbage),
             row(&format!("{verb} unfinished uploads"), collected.unfinished),
             last,
-        ]
-        .join("\n")
+        ];
+        rows.extend(foreign(collected));
+        rows.join("\n")
+    }
+
+    fn line(&self, collected: &Collected) -> String {
+        let Collected { records, referenced, young, garbage, unfinished, .. } = collected;
+        let line = format!(
+            "{records} records; kept {} named and {} young; {} {} objects ({}) and {} unfinished uploads",
+            referenced.count,
+            young.count,
+            if self.delete { "deleted" } else { "would delete" },
+            garbage.count,
+            HumanBytes(garbage.bytes),
+            unfinished.count,
+        );
+        foreign(collected).into_iter().fold(line, |line, foreign| format!("{line}. {foreign}"))
     }
 
     fn json(&self, collected: &Collected) -> Value {
         let tally = |tally: Tally| json!({ "count": tally.count, "bytes": tally.bytes });
-        json!({
+        let mut json = json!({
             "dry_run": !self.delete,
-            "topics": collected.topics,
             "records": collected.records,
             "referenced": tally(collected.referenced),
             "young": tally(collected.young),
             "garbage": tally(collected.garbage),
             "unfinished": tally(collected.unfinished),
             "folders": collected.folders,
-        })
+        });
+        if !collected.foreign_days.is_empty() {
+            json["foreign"] = tally(collected.foreign);
+            json["foreign_days"] = json!(collected.foreign_days);
+        }
+        json
     }
+}
+
+fn foreign(Collected { foreign, foreign_days, .. }: &Collected) -> Option<String> {
+    let days = foreign_days.iter().cloned().reduce(|days, day| format!("{days}, {day}"))?;
+    Some(format!(
+        "Kept {} more objects ({}): another cluster, or an earlier topic of this name, wrote on {days}. See --adopt.",
+        foreign.count,
+        HumanBytes(foreign.bytes)
+    ))
 }
 
 fn duration(text: &str) -> Result<Duration> {
@@ -149,9 +209,14 @@ fn pattern(text: &str) -> Result<String> {
 }
 
 /// Also as the other commands print it, with hyphens.
-fn position(text: &str) -> Result<(String, i32, i64)> {
-    let [offset, partition, topic] = text.rsplitn(3, [':', '-']).map(str::trim).collect::<Vec<_>>()[..] else {
-        bail!("write it as TOPIC:PARTITION:OFFSET");
+fn positions(text: &str) -> Result<(String, i32, RangeInclusive<i64>)> {
+    let [offsets, partition, topic] = text.rsplitn(3, [':', '-']).map(str::trim).collect::<Vec<_>>()[..] else {
+        bail!("write it as TOPIC:PARTITION:OFFSET or TOPIC:PARTITION:FIRST..LAST");
     };
-    Ok((topic.into(), partition.parse()?, offset.parse()?))
+    // `t:0:5-9` would otherwise be taken for offset 9 of partition 5.
+    ensure!(!topic.contains(':'), "write a range of offsets as FIRST..LAST");
+    let (first, last) = offsets.split_once("..").unwrap_or((offsets, offsets));
+    let offsets = first.trim().parse()?..=last.trim().parse()?;
+    ensure!(!offsets.is_empty(), "the first offset is above the last");
+    Ok((topic.into(), partition.parse()?, offsets))
 }

@@ -15,13 +15,20 @@ const BROKERS_ALIAS: &str = "metadata.broker.list";
 #[derive(Args)]
 #[command(next_help_heading = "Kafka")]
 pub struct KafkaArgs {
-    /// Brokers to connect to, as HOST:PORT[,HOST:PORT...]
-    #[arg(short, long)]
-    brokers: Option<String>,
-
     /// The topic
     #[arg(short, long)]
     pub topic: String,
+
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kafka")]
+pub struct ClusterArgs {
+    /// Brokers to connect to, as HOST:PORT[,HOST:PORT...]
+    #[arg(short, long)]
+    brokers: Option<String>,
 
     /// A librdkafka property. It overrides those of -F
     #[arg(short = 'X', long = "property", value_name = "NAME=VALUE")]
@@ -32,7 +39,7 @@ pub struct KafkaArgs {
     property_files: Vec<PathBuf>,
 }
 
-impl KafkaArgs {
+impl ClusterArgs {
     /// `defaults` give way to the user's properties. Call it once: a file may be a pipe.
     pub fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
         let mut config: ClientConfig = defaults.iter().map(|&(name, value)| (name.into(), value.into())).collect();
@@ -48,7 +55,9 @@ impl KafkaArgs {
         }
         Ok(config)
     }
+}
 
+impl KafkaArgs {
     /// Fails soon and with the cause, where a client would go on trying.
     /// Gives the topic's partitions, or the one asked for.
     pub async fn connect(&self, config: &ClientConfig, partition: Option<i32>) -> Result<(Cluster, Vec<i32>)> {

@@ -92,7 +92,7 @@ impl Limits {
 
 impl Check {
     async fn run(self, mut output: Output) -> Result<bool> {
-        let (config, topic, size) = (self.kafka.config(&[])?, &self.kafka.topic, self.size);
+        let (config, topic, size) = (self.kafka.cluster.config(&[])?, &self.kafka.topic, self.size);
         let (mut producer, mut consumer) = (config.clone(), config.clone());
         producer.extend(properties::from_arguments(&self.producer)?);
         consumer.extend(properties::from_arguments(&self.consumer)?);
@@ -135,7 +135,7 @@ impl Check {
 
 impl Raise {
     async fn run(self, mut output: Output) -> Result<bool> {
-        let (cluster, topic) = (Cluster::connect(&self.kafka.config(&[])?).await?, &self.kafka.topic);
+        let (cluster, topic) = (Cluster::connect(&self.kafka.cluster.config(&[])?).await?, &self.kafka.topic);
         let mut raise = limits::Raise::new(topic, self.size).create(self.create).dry_run(self.dry_run);
         if let Some(partitions) = self.partitions {
             raise = raise.partitions(partitions);

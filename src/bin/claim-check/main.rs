@@ -13,6 +13,7 @@ mod produce;
 mod properties;
 mod signal;
 mod store;
+mod topics;
 mod verify;
 
 use std::io;

@@ -122,7 +122,7 @@ impl Produce {
     }
 
     async fn connect(&self) -> Result<ClaimCheckProducer> {
-        let (mut config, bakdata) = (self.kafka.config(&[DELIVERY_TIMEOUT])?, self.format.bakdata()?);
+        let (mut config, bakdata) = (self.kafka.cluster.config(&[DELIVERY_TIMEOUT])?, self.format.bakdata()?);
         // An application's file of properties may have it, and using it would fence that application off.
         config.remove("transactional.id");
         if config.get("acks").or(config.get("request.required.acks")) == Some("0") {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use kafka_claim_check::{PayloadStore, PayloadStoreBuilder};
+use kafka_claim_check::{ErrorKind, PayloadStore, PayloadStoreBuilder};
 
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
@@ -42,6 +42,14 @@ impl StoreArgs {
 
     pub async fn check_read_only(&self) -> Result<()> {
         Ok(self.impatient()?.check_read_only().await?)
+    }
+
+    /// The role of `gc` or `verify` may be limited to some topics' folders. The run itself tells if those are denied.
+    pub async fn check_reachable(&self) -> Result<()> {
+        match self.impatient()?.check_read_only().await {
+            Err(error) if error.kind() == ErrorKind::Denied => Ok(()),
+            checked => Ok(checked?),
+        }
     }
 
     /// A transfer rides out an outage. At the start, someone is waiting to hear of a wrong address.

@@ -5,16 +5,17 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 use kafka_claim_check::cleanup::{self, Fault, Verified};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::kafka::KafkaArgs;
 use crate::output::{self, Output, position, printable};
 use crate::signal::unless_stopped;
 use crate::store::StoreArgs;
+use crate::topics::{TopicsArgs, count_refused, print_gone, print_refused};
 
 const EXAMPLES: &str = "\
 Examples:
   claim-check verify -b localhost:9092 -t videos --store s3://bucket/payloads
+  claim-check verify -b localhost:9092 --all-topics -t videos.dlq --store s3://bucket/payloads
   claim-check verify -F client.properties -t videos --store /mnt/nas --deep --json";
 
 /// List the records whose object is missing or has the wrong size
@@ -26,7 +27,7 @@ pub struct Verify {
     deep: bool,
 
     #[command(flatten)]
-    kafka: KafkaArgs,
+    kafka: TopicsArgs,
 
     #[command(flatten)]
     store: StoreArgs,
@@ -34,23 +35,61 @@ pub struct Verify {
 
 impl Verify {
     pub async fn run(self, mut output: Output) -> Result<ExitCode> {
-        let (config, topic) = (self.kafka.config(&[])?, &self.kafka.topic);
-        let ((cluster, _), ()) = tokio::try_join!(self.kafka.connect(&config, None), self.store.check_read_only())?;
+        let (cluster, ()) = tokio::try_join!(self.kafka.connect(true), self.store.check_reachable())?;
         let store = self.store.builder()?.build()?;
-        let verify = cleanup::Verify::new(topic).deep(self.deep).on_progress(output::cleanup_progress());
-        let Verified { references, faults, .. } =
-            unless_stopped(verify.run(&cluster, &store)).await?.context("interrupted")??;
+        let verify = self.kafka.select(cleanup::Verify::all_topics, cleanup::Verify::new, cleanup::Verify::topic);
+        let verify = verify.deep(self.deep).on_progress(output::cleanup_progress());
+        let report = unless_stopped(verify.run_each(&cluster, &store)).await?.context("interrupted")??;
         drop(verify);
 
-        for Fault { partition, offset, error, .. } in &faults {
-            let (kind, reason) = (format!("{:?}", error.kind()), error.to_string());
-            let text = format!("{}\t{kind}\t{}", position(topic, *partition, *offset), printable(&reason));
-            let json =
-                json!({ "topic": topic, "partition": partition, "offset": offset, "kind": kind, "error": reason });
-            output.report(&text, json).await?;
+        let is_single = self.kafka.single().is_some();
+        for (topic, outcome) in &report.topics {
+            match outcome {
+                Err(error) if is_single => return Err(error.clone().into()),
+                Err(error) => print_refused(&mut output, topic, error).await?,
+                Ok(verified) => {
+                    print_faults(&mut output, &verified.faults).await?;
+                    if !is_single {
+                        let (text, mut json) = summary(&[verified]);
+                        (json["topic"], json["status"]) = (json!(topic), json!("checked"));
+                        output.report(&format!("{topic}\t{text}"), json).await?;
+                    }
+                }
+            }
         }
-        let summary = format!("{} of {references} references cannot be resolved", faults.len());
-        output.report(&summary, json!({ "references": references, "faults": faults.len() })).await?;
-        Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        print_gone(&mut output, &report).await?;
+
+        let (all, refused) = (Vec::from_iter(report.topics.values().flatten()), count_refused(&report));
+        let (mut text, mut json) = summary(&all);
+        if !is_single {
+            text = format!("In all, {text}. {refused} of {} topics were refused", report.topics.len());
+            json["refused"] = json!(refused);
+        }
+        output.report(&text, json).await?;
+        let is_sound = refused == 0 && all.iter().all(|verified| verified.faults.is_empty());
+        Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+async fn print_faults(output: &mut Output, faults: &[Fault]) -> Result<()> {
+    for Fault { topic, partition, offset, error, .. } in faults {
+        let (kind, reason) = (format!("{:?}", error.kind()), error.to_string());
+        let text = format!("{}\t{kind}\t{}", position(topic, *partition, *offset), printable(&reason));
+        let json = json!({ "topic": topic, "partition": partition, "offset": offset, "kind": kind, "error": reason });
+        output.report(&text, json).await?;
+    }
+    Ok(())
+}
+
+fn summary(topics: &[&Verified]) -> (String, Value) {
+    let references: u64 = topics.iter().map(|verified| verified.references).sum();
+    let faults: usize = topics.iter().map(|verified| verified.faults.len()).sum();
+    let unchecked: u64 = topics.iter().map(|verified| verified.unchecked).sum();
+    let mut text = format!("{faults} of {references} references cannot be resolved");
+    let mut json = json!({ "references": references, "faults": faults });
+    if unchecked > 0 {
+        text += &format!(", and {unchecked} records in bakdata's format were not checked");
+        json["unchecked"] = json!(unchecked);
+    }
+    (text, json)
 }

@@ -145,3 +145,25 @@ async fn inline_records_name_nothing_and_stop_nothing() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_damaged_reference_keeps_its_object_however_it_is_spaced() {
+    deadline(async {
+        let (topic, place) = (Topic::embedded(1), Place::filesystem());
+        let layouts = [
+            r#"{"v":1,"uri":"URI","size":7,"encoding":["zstd"]}"#,
+            r#"{"v": 1, "uri": "URI", "size": 7, "encoding": ["zstd"]}"#,
+            "\u{feff}{\r\n\t\"uri\" : \"URI\",\r\n\t\"v\" : 1\r\n}\r\n",
+            r#"{"v": 1, "uri": "URI", "si"#,
+        ];
+        for layout in layouts {
+            let value = layout.replace("URI", orphan(&topic, &place).await.uri());
+            topic.send_plain(Some(value.as_bytes()), marked()).await;
+        }
+        let ignoring_all = (0..4).fold(gc(&topic), |gc, offset| gc.ignore(&topic.name, 0, offset));
+        for gc in [ignoring_all, gc(&topic).ignore(&topic.name, 0, 3)] {
+            assert_eq!(run(gc, &topic, &place).await.unwrap().referenced.count, 4);
+        }
+    })
+    .await;
+}

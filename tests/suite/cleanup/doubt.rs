@@ -124,25 +124,15 @@ async fn records_that_keep_being_deleted_before_they_are_read_stop_the_run() {
     deadline(async {
         let topic = Topic::real(1, &[]).await;
         let place = with_garbage(&topic).await;
-        let (pause, mut pauses) = tokio::sync::mpsc::unbounded_channel();
-        let paused_at_each_report = gc(&topic).adopt(true).on_progress(move |progress| {
-            if let Progress::Scanned(_) = progress {
-                let (resume, resumed) = mpsc::channel::<()>();
-                pause.send(resume).unwrap();
-                _ = resumed.recv();
-            }
-        });
         let (producer, admin) = (topic.producer(&place.store(), &[]).build().unwrap(), topic.admin());
         let append = async |count| try_join_all((0..count).map(|_| producer.send(topic.record(), DAY))).await.unwrap();
-        let overtake = async {
-            while let Some(_resumes_when_dropped) = pauses.recv().await {
-                append(1).await;
-                admin.delete_records(&topic.all_partitions(Offset::End), &AdminOptions::new()).await.unwrap();
-                // Enough for the next pass to report once.
-                append(1_000).await;
-            }
+        let overtake = async || {
+            append(1).await;
+            admin.delete_records(&topic.all_partitions(Offset::End), &AdminOptions::new()).await.unwrap();
+            // Enough for the next pass to report once.
+            append(1_000).await;
         };
-        let (outcome, ()) = tokio::join!(run(paused_at_each_report, &topic, &place), overtake);
+        let outcome = run_in_steps(gc(&topic).adopt(true), (cluster(&topic, &[]).await, place.store()), overtake).await;
         assert_refused(outcome, &place, ErrorKind::Unavailable, "keep being deleted").await;
     })
     .await;
@@ -247,11 +237,12 @@ async fn a_newer_format_stops_the_run_even_if_ignored() {
 }
 
 #[tokio::test]
-async fn a_folder_belongs_to_the_first_cluster_that_names_an_object_in_it() {
+async fn a_folder_without_notes_belongs_to_the_first_cluster_that_names_an_object_in_it() {
     deadline(async {
-        let (topic, other) = (Topic::embedded(1), Topic::embedded(1));
-        other.mock.as_ref().unwrap().create_topic(&topic.name, 1, 1).unwrap();
-        let place = with_garbage(&topic).await;
+        let (topic, place) = (Topic::embedded(1), Place::filesystem());
+        let other = topic.embedded_namesake();
+        forward(&orphan(&topic, &place).await, &topic).await;
+        orphan(&topic, &place).await;
         let unproven = run(gc(&topic), &other, &place).await;
         assert_refused(unproven, &place, ErrorKind::InvalidInput, "no record names an object").await;
 

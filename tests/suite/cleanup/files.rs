@@ -155,3 +155,31 @@ async fn no_link_is_followed_out_of_the_store() {
     })
     .await;
 }
+
+#[cfg(feature = "s3")]
+#[tokio::test]
+async fn a_key_that_is_no_path_is_left_alone_wherever_it_sorts() {
+    use crate::support::mock_s3::{Behaviour, MockS3};
+    deadline(async {
+        let (topic, s3) = (Topic::embedded(1), MockS3::start(|_| Behaviour::Serve).await);
+        let store = s3.builder().build().unwrap();
+        topic.fill(&store, 0, [200]).await;
+        let (folder, garbage) = (&topic.name, [8, 9, 10].map(|days| name(&topic, days * DAY)));
+        let odd = [
+            format!("{folder}//first"),
+            format!("{}/../between", garbage[1]),
+            format!("{}//between", garbage[1]),
+            format!("{folder}/notes//readme.txt"),
+        ];
+        let odd = [&odd[..], &["/outside/any/folder".into()]].concat();
+        let key = |name: &String| format!("/bucket/prefix/{name}");
+        s3.state.lock().objects.extend(odd.iter().chain(&garbage).map(|name| (key(name), b"old".to_vec())));
+
+        let everywhere = at_once(Gc::all_topics()).no_copies(true);
+        let collected = everywhere.run(&cluster(&topic, &[]).await, &store).await.unwrap();
+        assert_eq!((collected.referenced.count, collected.garbage.count), (1, 3));
+        let is_there = |name| s3.state.lock().objects.contains_key(&key(name));
+        assert!(odd.iter().all(is_there) && !garbage.iter().any(is_there));
+    })
+    .await;
+}

@@ -4,6 +4,9 @@ mod copies;
 mod doubt;
 mod expiry;
 mod files;
+mod many;
+mod moving;
+mod owners;
 mod stores;
 mod verify;
 
@@ -28,7 +31,7 @@ use crate::support::kafka::{Settings, Topic};
 use crate::support::stores::{Place, path_of};
 use crate::support::{payload, until};
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const NOTE: &str = "_cluster-id";
 
 /// The sizes of the payloads in a [`history`]: offsets 0 to 3 are dropped, and 4 to 8 stay.
@@ -45,7 +48,11 @@ enum Loss {
 
 /// Deletes, with no waiting and no grace.
 fn gc(topic: &Topic) -> Gc {
-    Gc::new(&topic.name).delete(true).no_copies(true).grace(Duration::ZERO).settle(Duration::ZERO)
+    at_once(Gc::new(&topic.name)).no_copies(true)
+}
+
+fn at_once(gc: Gc) -> Gc {
+    gc.delete(true).grace(Duration::ZERO).settle(Duration::ZERO)
 }
 
 async fn cluster(topic: &Topic, settings: Settings<'_>) -> Cluster {
@@ -81,6 +88,28 @@ async fn run_paused(
     run.await.unwrap()
 }
 
+/// Holds a run still at the first of each thousand records, while `meanwhile` acts.
+async fn run_in_steps(
+    gc: Gc,
+    (cluster, store): (Cluster, PayloadStore),
+    mut meanwhile: impl AsyncFnMut(),
+) -> Result<Collected> {
+    let (pause, mut pauses) = tokio::sync::mpsc::unbounded_channel();
+    let gc = gc.on_progress(move |progress| {
+        if let Progress::Scanned(_) = progress {
+            let (resume, resumed) = mpsc::channel::<()>();
+            pause.send(resume).unwrap();
+            _ = resumed.recv();
+        }
+    });
+    let act = async {
+        while let Some(_resumes_when_dropped) = pauses.recv().await {
+            meanwhile().await;
+        }
+    };
+    tokio::join!(async move { gc.run(&cluster, &store).await }, act).0
+}
+
 fn settling(progress: Progress) -> bool {
     matches!(progress, Progress::Settling(_))
 }
@@ -114,7 +143,7 @@ async fn lose(topic: &Topic, loss: Loss) {
     until(async || topic.sizes().await == KEPT.map(Some)).await;
 }
 
-async fn delete_records(topic: &Topic, partition: i32, before: Offset) {
+pub async fn delete_records(topic: &Topic, partition: i32, before: Offset) {
     let mut offsets = TopicPartitionList::new();
     offsets.add_partition_offset(&topic.name, partition, before).unwrap();
     let answer = topic.admin().delete_records(&offsets, &AdminOptions::new()).await.unwrap();
@@ -131,7 +160,7 @@ fn marked() -> Option<OwnedHeaders> {
     Some(OwnedHeaders::new().insert(Reference::HEADER))
 }
 
-async fn forward(reference: &Reference, to: &Topic) {
+pub async fn forward(reference: &Reference, to: &Topic) {
     to.send_plain(Some(reference.to_json().as_bytes()), marked()).await;
 }
 
@@ -141,7 +170,7 @@ async fn orphan(topic: &Topic, place: &Place) -> Reference {
 }
 
 /// The name that a producer would have given an object `age` ago.
-fn name(topic: &Topic, age: Duration) -> String {
+pub fn name(topic: &Topic, age: Duration) -> String {
     let created = SystemTime::now() - age;
     let random = uuid::Uuid::new_v4().as_bytes()[..10].try_into().unwrap();
     let id = uuid::Builder::from_unix_timestamp_millis(millis(created), &random).into_uuid().to_string();

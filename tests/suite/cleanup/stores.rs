@@ -21,6 +21,8 @@ macro_rules! suite {
             suite!(@each $needs, a_scan_resumes_where_the_log_start_overtook_it, overtaken($place));
             suite!(@each $needs, a_loop_beside_live_clients_takes_nothing_they_need, beside_live_clients($place));
             suite!(@each $needs, foreign_files_are_left_alone, foreign_files($place));
+            suite!(@each $needs, all_topics_are_found_by_their_folders, many::all_topics($place));
+            suite!(@each $needs, anothers_days_are_kept_until_they_are_adopted, owners::shared_folder($place));
             suite!(@each $needs, verify_lists_each_damaged_record, damaged($place));
         }
     };

@@ -7,8 +7,8 @@ use rdkafka::message::OwnedHeaders;
 use serde_json::json;
 
 use super::Shell;
-use crate::support::kafka::Topic;
-use crate::support::{deadline, payload};
+use crate::support::kafka::{Topic, WAIT};
+use crate::support::{deadline, payload, unique};
 
 /// Three objects that records name, and an orphan of 70 bytes.
 async fn filled(topic: &Topic) -> Shell {
@@ -28,12 +28,19 @@ async fn gc_deletes_only_when_told_to_and_told_about_copies() {
         assert_eq!(shell.run("gc --json").await.succeeds().column("young"), json!([{ "count": 1, "bytes": 70 }]));
         let dry_run = shell.run("gc --grace 0s").await.succeeds();
         assert!(dry_run.text().contains(&topic.name) && dry_run.text().contains("dry run"), "{}", dry_run.text());
-        for wrong in
-            ["--delete", "--grace 24", "--grace 1M", "--also-scan '('", "--ignore 1:2", "--no-copies --also-scan x"]
-        {
+        for wrong in [
+            "--delete",
+            "--grace 24",
+            "--grace 1M",
+            "--also-scan '('",
+            "--ignore 1:2",
+            "--ignore t:0:5-9",
+            "--ignore t:0:9..5",
+            "--no-copies --also-scan x",
+        ] {
             assert_eq!(shell.run(&format!("gc {wrong}")).await.status, Some(2), "{wrong}");
         }
-        assert_eq!(shell.contents("store").len(), 4);
+        assert_eq!(shell.contents("store").len(), 4 + 1, "the objects, and the producer's note");
 
         let report = shell.run("gc --delete --no-copies --grace 0S --settle '0 s' --json").await.succeeds();
         assert_eq!(report.column("garbage"), json!([{ "count": 1, "bytes": 70 }]));
@@ -74,6 +81,90 @@ async fn verify_lists_each_fault_and_exits_with_1() {
             (deep.column("offset"), deep.column("kind")),
             (json!([0, 2, null]), json!(["Missing", "Corrupt", null]))
         );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn gc_reports_all_stale_markers_in_one_run_and_ignores_them_together() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let (shell, copies) = (filled(&topic).await, topic.sibling("dlq".into()).await);
+        let producer: rdkafka::producer::FutureProducer = topic.config(&[]).create().unwrap();
+        let stale = || copies.record().payload(b"data").headers(OwnedHeaders::new().insert(Reference::HEADER));
+        futures::future::try_join_all((0..10_000).map(|_| producer.send(stale(), WAIT))).await.unwrap();
+        topic.send_plain(Some(b"junk"), stale().headers).await;
+
+        let (gc, both) = ("gc --delete --also-scan dlq --grace 0s --settle 0s --json", ["dlq:0:0..9999", ":0:3"]);
+        let refused = shell.run(gc).await.fails("10001 records").fails(both[0]).fails(both[1]);
+        let advised = refused.stderr.split(' ').find(|word| word.starts_with("dlq:")).unwrap();
+        shell.run(&format!("{gc} --ignore {}", advised.replace("9999", "9998"))).await.fails("dlq:0:9999");
+        assert_eq!(shell.run(&format!("{gc} --ignore {advised}")).await.succeeds().json()[0]["garbage"]["count"], 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn verify_says_which_records_it_did_not_check() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let shell = Shell::new(&topic);
+        let flag = rdkafka::message::Header { key: "__large.message.backed.value", value: Some(&[1]) };
+        topic.send_plain(Some(b"\x01s3://bucket/topic/values/gone"), None).await;
+        topic.send_plain(Some(b"s3://bucket/topic/values/gone"), Some(OwnedHeaders::new().insert(flag))).await;
+        topic.send_plain(Some(b"\x00inline"), None).await;
+        topic.send_plain(Some(b"\x01binary data"), None).await;
+        let verified = shell.run("verify --deep").await.succeeds();
+        assert!(verified.text().contains("2 records in bakdata's format were not checked"), "{}", verified.text());
+        assert_eq!(shell.run("verify --json").await.succeeds().column("unchecked"), json!([2]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_report_of_one_topic_has_the_form_that_scripts_rely_on() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let (shell, tally) = (filled(&topic).await, |count, bytes| json!({ "count": count, "bytes": bytes }));
+        let expected = json!({
+            "dry_run": true, "topics": [topic.name], "records": 3, "referenced": tally(3, 600), "young": tally(1, 70),
+            "garbage": tally(0, 0), "unfinished": tally(0, 0), "folders": 0,
+        });
+        assert_eq!(shell.run("gc --json").await.succeeds().json(), [expected]);
+        assert_eq!(shell.run("gc").await.succeeds().text().lines().count(), 6);
+        assert_eq!(shell.run("verify --json").await.succeeds().json(), [json!({ "references": 3, "faults": 0 })]);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn many_topics_get_a_line_each_and_one_that_is_refused_makes_the_status_1() {
+    deadline(async {
+        let topic = Topic::real(1, &[]).await;
+        let shell = filled(&topic).await;
+        let (gone, misspelt) = (unique("gone"), unique("misspelt"));
+        let store = PayloadStore::from_url(shell.path("store").to_str().unwrap()).unwrap();
+        store.offload(&gone, payload(0, 70)).await.unwrap();
+
+        for (command, status) in [("gc --grace 0s", "collected"), ("verify", "checked")] {
+            let all = shell.run(&format!("{command} --all-topics --json")).await.succeeds();
+            assert_eq!(all.column("topic"), json!([topic.name, gone, null]));
+            assert_eq!(all.column("status"), json!([status, "gone", null]));
+
+            let text = shell.run(&format!("{command} --all-topics -t {misspelt}")).await;
+            let lines: Vec<_> = text.text().lines().filter_map(|line| line.split_once('\t')).collect();
+            assert_eq!(Vec::from_iter(lines.iter().map(|line| line.0)), [&misspelt, &topic.name, &gone]);
+            assert!(text.status == Some(1) && lines[0].1.contains("does not exist"), "{}", text.text());
+        }
+        let two = shell.run(&format!("gc -t {misspelt} --no-copies --delete --grace 0s --settle 0s --json")).await;
+        assert_eq!((two.status, two.column("kind")), (Some(1), json!(["Missing", null, null])));
+        assert_eq!((&two.json()[1]["garbage"]["count"], &two.json()[2]["refused"]), (&json!(1), &json!(1)));
+
+        let unnamed = Shell::with_options(&["-b", &topic.brokers]);
+        for wrong in ["gc", "verify", "gc --all-topics --adopt", "gc --all-topics --deleted-topic"] {
+            assert_eq!(unnamed.run(wrong).await.status, Some(2), "{wrong}");
+        }
     })
     .await;
 }

@@ -4,6 +4,7 @@ mod cleanup;
 mod consume;
 mod inspect;
 mod limits;
+mod manual;
 mod produce;
 mod setup;
 mod stores;

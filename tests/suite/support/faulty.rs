@@ -20,6 +20,8 @@ use super::until;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Op {
     Put,
+    /// The put of a writer's note, or of `_cluster-id`.
+    Note,
     Part,
     Abort,
     Get,
@@ -117,7 +119,8 @@ pub fn unavailable() -> Error {
 #[async_trait]
 impl ObjectStore for Faulty {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        self.begin(Op::Put, payload.content_length()).await?;
+        let is_note = path.filename().is_some_and(|name| name.starts_with('_'));
+        self.begin(if is_note { Op::Note } else { Op::Put }, payload.content_length()).await?;
         self.memory.put_opts(path, payload, options).await
     }
 

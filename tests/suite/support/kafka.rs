@@ -13,6 +13,8 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::{unique, until};
 
 pub const BROKER: &str = "127.0.0.1:9092";
+/// Another cluster, with the same cluster id.
+pub const SECOND_BROKER: &str = "127.0.0.1:9192";
 pub const WAIT: Duration = Duration::from_secs(30);
 
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
@@ -26,7 +28,11 @@ pub struct Topic {
 
 impl Topic {
     pub fn embedded(partitions: i32) -> Self {
-        let (name, mock) = (unique("topic"), MockCluster::new(1).unwrap());
+        Self::embedded_named(unique("topic"), partitions)
+    }
+
+    fn embedded_named(name: String, partitions: i32) -> Self {
+        let mock = MockCluster::new(1).unwrap();
         mock.create_topic(&name, partitions, 1).unwrap();
         Self { name, brokers: mock.bootstrap_servers(), partitions, mock: Some(mock) }
     }
@@ -36,7 +42,28 @@ impl Topic {
     }
 
     pub async fn real_named(name: String, partitions: i32, overrides: Settings<'_>) -> Self {
-        let topic = Self { name, brokers: BROKER.into(), partitions, mock: None };
+        Self::real_on(BROKER, name, partitions, overrides).await
+    }
+
+    /// An empty topic of the same name on the second cluster.
+    pub async fn namesake(&self) -> Self {
+        Self::real_on(SECOND_BROKER, self.name.clone(), self.partitions, &[]).await
+    }
+
+    /// An empty topic of the same name on an embedded cluster, which has an id of its own.
+    pub fn embedded_namesake(&self) -> Self {
+        Self::embedded_named(self.name.clone(), self.partitions)
+    }
+
+    /// Another topic on the same cluster.
+    pub async fn sibling(&self, name: String) -> Self {
+        let Some(mock) = &self.mock else { return Self::real_on(&self.brokers, name, 1, &[]).await };
+        mock.create_topic(&name, 1, 1).unwrap();
+        Self { name, brokers: self.brokers.clone(), partitions: 1, mock: None }
+    }
+
+    pub async fn real_on(brokers: &str, name: String, partitions: i32, overrides: Settings<'_>) -> Self {
+        let topic = Self { name, brokers: brokers.into(), partitions, mock: None };
         let mut new = NewTopic::new(&topic.name, partitions, TopicReplication::Fixed(1));
         new.config = overrides.to_vec();
         let admin = topic.admin();

@@ -120,6 +120,8 @@ impl MockS3 {
             ("PUT", Some(number)) => {
                 _ = state.uploads.get_mut(&path).map(|parts| parts.insert(number.parse().unwrap(), body))
             }
+            ("GET", _) if request.query.contains_key("list-type") => return ok(&list(state, &request.query)),
+            ("POST", _) if request.query.contains_key("delete") => return ok(&delete(state, &body)),
             ("DELETE", _) => _ = state.uploads.remove(&path),
             ("POST", _) if request.query.contains_key("uploads") => {
                 state.uploads.insert(path, BTreeMap::new());
@@ -147,6 +149,41 @@ impl MockS3 {
         }
         ok("")
     }
+}
+
+/// One page of ListObjectsV2. Its token is the last key or prefix on the page.
+fn list(state: &State, query: &HashMap<String, String>) -> String {
+    let get = |name| query.get(name).map_or("", String::as_str);
+    let (prefix, limit) = (get("prefix"), get("max-keys").parse().unwrap_or(1000));
+    let keys = state.objects.iter().map(|(path, bytes)| (&path["/bucket/".len()..], bytes.len()));
+    let entries: BTreeMap<_, _> = keys
+        .filter(|(key, _)| key.starts_with(prefix) && *key > get("start-after"))
+        .map(|(key, size)| match key[prefix.len()..].find('/').filter(|_| get("delimiter") == "/") {
+            Some(slash) => (&key[..=prefix.len() + slash], None),
+            None => (key, Some(size)),
+        })
+        .filter(|(entry, _)| *entry > get("continuation-token"))
+        .collect();
+    let page = entries.iter().take(limit).map(|(name, size)| match size {
+        Some(size) => format!(
+            "<Contents><Key>{name}</Key><Size>{size}</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+        ),
+        None => format!("<CommonPrefixes><Prefix>{name}</Prefix></CommonPrefixes>"),
+    });
+    let mut page: Vec<_> = page.collect();
+    page.sort();
+    let last = entries.keys().nth(limit - 1).filter(|_| entries.len() > limit);
+    page.extend(last.map(|last| format!("<NextContinuationToken>{last}</NextContinuationToken>")));
+    format!("<ListBucketResult>{}</ListBucketResult>", page.concat())
+}
+
+fn delete(state: &mut State, body: &[u8]) -> String {
+    let keys = str::from_utf8(body).unwrap().split("<Key>").filter_map(|rest| Some(rest.split_once("</Key>")?.0));
+    let deleted = keys.map(|key| {
+        state.objects.remove(&format!("/bucket/{key}"));
+        format!("<Deleted><Key>{key}</Key></Deleted>")
+    });
+    format!("<DeleteResult>{}</DeleteResult>", deleted.collect::<String>())
 }
 
 fn error_body(code: &str, detail: &str) -> Vec<u8> {

@@ -95,9 +95,23 @@ impl Place {
         self.builder().build().unwrap()
     }
 
+    /// Every file but the writers' notes.
     pub async fn objects(&self) -> Vec<ObjectMeta> {
+        self.files().await.into_iter().filter(|file| !is_writer_note(&file.location)).collect()
+    }
+
+    pub async fn writer_notes(&self) -> Vec<Path> {
+        self.files().await.into_iter().map(|file| file.location).filter(is_writer_note).collect()
+    }
+
+    async fn files(&self) -> Vec<ObjectMeta> {
         self.client.list(Some(&self.prefix)).try_collect().await.unwrap()
     }
+}
+
+/// Or the temporary file of one.
+pub fn is_writer_note(path: &Path) -> bool {
+    path.filename().is_some_and(|name| name.contains("_writer."))
 }
 
 /// An object's path in the client of its store.

@@ -49,10 +49,12 @@ impl Disk {
     }
 
     pub(super) async fn subfolders(&self, folder: &Path) -> Result<Vec<Path>> {
-        let (disk, entries) = (self.clone(), self.walk(folder).max_depth(1));
+        let (disk, entries, is_base) = (self.clone(), self.walk(folder).max_depth(1), folder.is_root());
         task::blocking(move || {
             let entries = entries.into_iter().map(unless_gone).collect::<Result<Vec<_>>>()?;
-            let folders = entries.iter().flatten().filter(|entry| entry.file_type().is_dir());
+            // A link in the place of a topic's folder is listed, so that opening it can say why it is refused.
+            let is_folder = |entry: &&DirEntry| entry.file_type().is_dir() || (is_base && entry.path().is_dir());
+            let folders = entries.iter().flatten().filter(is_folder);
             Ok(folders.filter_map(|entry| disk.relative(entry)).collect())
         })
         .await?

@@ -1,0 +1,66 @@
+//! The options that name the topics of `gc` and `verify`, and the lines that both print about them.
+
+use anyhow::Result;
+use clap::Args;
+use kafka_claim_check::cleanup::Report;
+use kafka_claim_check::{Cluster, Error};
+use serde_json::json;
+
+use crate::kafka::ClusterArgs;
+use crate::output::{Output, describe, printable};
+
+#[derive(Args)]
+#[command(next_help_heading = "Kafka")]
+pub struct TopicsArgs {
+    /// A topic. Give it again for more
+    #[arg(short, long = "topic", value_name = "TOPIC", required_unless_present = "all_topics")]
+    pub topics: Vec<String>,
+
+    /// Every topic that has a folder in the store
+    #[arg(long)]
+    pub all_topics: bool,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+impl TopicsArgs {
+    /// The topic, if the run has just one. Its report then has no line for each topic.
+    pub fn single(&self) -> Option<&str> {
+        self.topics.first().map(String::as_str).filter(|_| self.topics.len() == 1 && !self.all_topics)
+    }
+
+    /// Applies the selection to one of the library's builders.
+    pub fn select<T>(&self, all: fn() -> T, one: fn(String) -> T, add: fn(T, String) -> T) -> T {
+        let mut topics = self.topics.iter().cloned();
+        let first = if self.all_topics { all() } else { one(topics.next().expect("clap requires a topic")) };
+        topics.fold(first, add)
+    }
+
+    /// A single topic that must exist is checked at once, to fail soon and with the cause.
+    pub async fn connect(&self, must_exist: bool) -> Result<Cluster> {
+        let cluster = Cluster::connect(&self.cluster.config(&[])?).await?;
+        if let Some(topic) = self.single().filter(|_| must_exist) {
+            cluster.check_leaders(topic).await?;
+        }
+        Ok(cluster)
+    }
+}
+
+pub async fn print_refused(output: &mut Output, topic: &str, error: &Error) -> Result<()> {
+    let (kind, cause) = (format!("{:?}", error.kind()), describe(error));
+    let json = json!({ "topic": topic, "status": "refused", "kind": kind, "error": cause });
+    output.report(&format!("{topic}\trefused: {}", printable(&cause)), json).await
+}
+
+pub async fn print_gone<T>(output: &mut Output, report: &Report<T>) -> Result<()> {
+    for topic in &report.gone {
+        let text = format!("{topic}\tgone: no such topic exists, and its folder is kept");
+        output.report(&text, json!({ "topic": topic, "status": "gone" })).await?;
+    }
+    Ok(())
+}
+
+pub fn count_refused<T>(report: &Report<T>) -> usize {
+    report.topics.values().filter(|outcome| outcome.is_err()).count()
+}

@@ -1,0 +1,247 @@
+//! The Kafka clients of a scan.
+
+use std::ops::Range;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Offset, TopicPartitionList};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::log::{Event, Log, Position};
+use super::scanner::STALL_TIMEOUT;
+use crate::kafka::cluster::TIMEOUT;
+use crate::kafka::context::SharedContext;
+use crate::kafka::topics::Description;
+use crate::{Cluster, Error, ErrorKind, Result};
+
+const TICK: Duration = Duration::from_millis(100);
+const PROBE_TICK: Duration = Duration::from_micros(200);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// These override the user's properties. `fetch.wait.max.ms` is not one: tiered storage needs that time for a read.
+const SETTINGS: [(&str, &str); 10] = [
+    // librdkafka assigns nothing without a group. This one is never joined, and nothing is committed for it.
+    ("group.id", "claim-check-scanner"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    // An open transaction may yet commit, and would hide every record behind it.
+    ("isolation.level", "read_uncommitted"),
+    // Any other policy passes over records in silence.
+    ("auto.offset.reset", "error"),
+    ("enable.partition.eof", "true"),
+    // A follower's log can end before the leader's.
+    ("client.rack", ""),
+    ("receive.message.max.bytes", "2147483647"),
+    // A scan never waits for more records, nor for a second once its queue has been full.
+    ("fetch.min.bytes", "1"),
+    ("fetch.queue.backoff.ms", "10"),
+];
+
+/// The probe fetches one batch at a time, and only near the end of a log.
+const PROBE_SETTINGS: [(&str, &str); 3] =
+    [("max.partition.fetch.bytes", "1"), ("queued.min.messages", "1"), ("fetch.wait.max.ms", "1")];
+
+pub(super) struct Client {
+    cluster: Cluster,
+    reader: BaseConsumer<SharedContext>,
+    /// It also asks for offsets, which on the reader's connections would queue behind a fetch that waits for records.
+    probe: BaseConsumer<SharedContext>,
+    cancelled: CancellationToken,
+}
+
+impl Client {
+    /// Once the guard is dropped, the client's waits end with [`cancelled`].
+    pub(super) fn new(cluster: &Cluster) -> Result<(Self, DropGuard)> {
+        let cancelled = CancellationToken::new();
+        let client = Self {
+            cluster: cluster.clone(),
+            reader: cluster.consumer(&SETTINGS)?,
+            probe: cluster.consumer(&[&SETTINGS[..], &PROBE_SETTINGS].concat())?,
+            cancelled: cancelled.clone(),
+        };
+        Ok((client, cancelled.drop_guard()))
+    }
+}
+
+impl Log for Client {
+    type Record<'a> = BorrowedMessage<'a>;
+
+    fn topic_names(&self) -> Result<Vec<String>> {
+        self.cluster.topic_names()
+    }
+
+    fn describe(&self, topics: &[String]) -> Result<Vec<Result<Description>>> {
+        self.check_cancelled()?;
+        self.cluster.describe(topics)
+    }
+
+    fn spans(&self, topics: &[(&str, usize)]) -> Vec<Result<Vec<Range<i64>>>> {
+        let began = Instant::now();
+        // One bad partition fails the whole request, and only asking for each topic alone tells whose it is.
+        match (topics.len() > 1).then(|| self.ask_for_spans(topics)) {
+            Some(Ok(spans)) => {
+                let mut spans = spans.into_iter();
+                topics.iter().map(|&(_, partitions)| Ok(spans.by_ref().take(partitions).collect())).collect()
+            }
+            _ => topics.iter().map(|&(topic, partitions)| self.await_spans(topic, partitions, began)).collect(),
+        }
+    }
+
+    fn assign(&self, from: &[Position]) -> Result<()> {
+        assign(&self.reader, from).map_err(failed)
+    }
+
+    fn unassign(&self) -> Result<()> {
+        self.reader.unassign().map_err(failed)
+    }
+
+    fn poll(&self) -> Result<Event<BorrowedMessage<'_>>> {
+        self.check_cancelled()?;
+        match self.reader.poll(TICK) {
+            Some(Ok(record)) => Ok(Event::Record(record)),
+            Some(Err(KafkaError::PartitionEOF(partition))) => Ok(Event::PartitionEof(partition)),
+            Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => Ok(Event::OutOfRange),
+            Some(Err(error)) if !is_harmless(&error) => Err(failed(error)),
+            Some(Err(_)) | None => Ok(Event::Idle),
+        }
+    }
+
+    /// librdkafka hides a marker, but moves the position just past it. An offset that holds nothing moves no position.
+    fn is_transaction_marker(&self, at: &Position) -> bool {
+        let is_just_past = || {
+            let positions = self.probe.position().unwrap_or_default();
+            positions.elements().first().is_some_and(|position| position.offset() == Offset::Offset(at.offset + 1))
+        };
+        let watch = || {
+            let began = Instant::now();
+            while began.elapsed() < PROBE_TIMEOUT && !self.cancelled.is_cancelled() {
+                // A poll that waited would go on from the marker to the record after it.
+                sleep(PROBE_TICK);
+                match self.probe.poll(Duration::ZERO) {
+                    None if is_just_past() => return true,
+                    None => {}
+                    Some(Err(error)) if is_harmless(&error) => {}
+                    Some(_) => break,
+                }
+            }
+            false
+        };
+        // Before the first poll, the position can only be left over from an earlier probe.
+        let is_marker = assign(&self.probe, std::slice::from_ref(at)).is_ok() && !is_just_past() && watch();
+        self.probe.unassign().is_ok() && is_marker
+    }
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+}
+
+impl Client {
+    fn await_spans(&self, topic: &str, partitions: usize, began: Instant) -> Result<Vec<Range<i64>>> {
+        loop {
+            self.check_cancelled()?;
+            match self.ask_for_spans(&[(topic, partitions)]) {
+                Ok(spans) => return Ok(spans),
+                Err(error) if is_denied(&error) => return Err(failed(error)),
+                Err(error) if began.elapsed() >= STALL_TIMEOUT => {
+                    return Err(Error::caused_by(ErrorKind::Unavailable, "its end offsets are unknown", error));
+                }
+                Err(_) => {
+                    // The client does not look for new partitions by itself.
+                    _ = self.probe.fetch_metadata(Some(topic), TIMEOUT);
+                    sleep(TICK);
+                }
+            }
+        }
+    }
+
+    fn ask_for_spans(&self, topics: &[(&str, usize)]) -> KafkaResult<Vec<Range<i64>>> {
+        serve_events(&self.probe);
+        let (starts, ends) = (self.offsets(topics, Offset::Beginning)?, self.offsets(topics, Offset::End)?);
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
+    }
+
+    /// Unlike `fetch_watermarks`, this asks each broker once, whatever the number of partitions.
+    fn offsets(&self, topics: &[(&str, usize)], which: Offset) -> KafkaResult<Vec<i64>> {
+        let each = || topics.iter().flat_map(|&(topic, partitions)| (0..partitions as i32).map(move |p| (topic, p)));
+        let answers = self.probe.offsets_for_times(list(each().map(|(topic, p)| (topic, p, which)))?, TIMEOUT)?;
+        let offset = |(topic, partition)| {
+            let answer = answers.find_partition(topic, partition);
+            match answer.map(|answer| answer.error().map(|()| answer.offset())).transpose()? {
+                Some(Offset::Offset(offset)) => Ok(offset),
+                _ => Err(KafkaError::OffsetFetch(Code::LeaderNotAvailable)),
+            }
+        };
+        each().map(offset).collect()
+    }
+
+    fn check_cancelled(&self) -> Result<()> {
+        if self.cancelled.is_cancelled() { Err(cancelled()) } else { Ok(()) }
+    }
+}
+
+/// Ends a scan whose caller has gone. Nobody sees it.
+pub(super) fn cancelled() -> Error {
+    Error::new(ErrorKind::Closed, "the scan was cancelled")
+}
+
+fn assign(consumer: &BaseConsumer<SharedContext>, from: &[Position]) -> KafkaResult<()> {
+    serve_events(consumer);
+    consumer.assign(&list(from.iter().map(|at| (&*at.topic, at.partition, Offset::Offset(at.offset))))?)
+}
+
+/// With nothing assigned: serves a token refresh, and drops the errors of an earlier assignment.
+fn serve_events(consumer: &BaseConsumer<SharedContext>) {
+    while consumer.poll(Duration::from_millis(1)).is_some() {}
+}
+
+fn list<'a>(offsets: impl Iterator<Item = (&'a str, i32, Offset)>) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (topic, partition, offset) in offsets {
+        // `add_partition_offset` would search the list each time.
+        list.add_partition(topic, partition).set_offset(offset)?;
+    }
+    Ok(list)
+}
+
+/// The client reconnects by itself, and needs no group.
+fn is_harmless(error: &KafkaError) -> bool {
+    use Code::{AllBrokersDown, BrokerTransportFailure, GroupAuthorizationFailed, OperationTimedOut, Resolve};
+    matches!(
+        error.rdkafka_error_code(),
+        Some(AllBrokersDown | BrokerTransportFailure | Resolve | OperationTimedOut | GroupAuthorizationFailed)
+    )
+}
+
+fn is_denied(error: &KafkaError) -> bool {
+    matches!(error.rdkafka_error_code(), Some(Code::TopicAuthorizationFailed | Code::Authentication))
+}
+
+fn failed(error: KafkaError) -> Error {
+    let kind = if is_denied(&error) { ErrorKind::Denied } else { ErrorKind::Kafka };
+    Error::caused_by(kind, "the Kafka client failed", error)
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::ClientConfig;
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+    use crate::kafka::config;
+
+    #[tokio::test]
+    async fn a_fetch_may_take_as_long_as_the_users_consumers_allow_for_tiered_storage() {
+        let broker = MockCluster::new(1).unwrap();
+        for (given, expected) in [(None, "500"), (Some("3000"), "3000")] {
+            let mut config = ClientConfig::new();
+            config.set("bootstrap.servers", broker.bootstrap_servers());
+            config.extend(given.map(|wait| ("fetch.wait.max.ms".to_owned(), wait.to_owned())));
+            let (client, _guard) = Client::new(&Cluster::connect(&config).await.unwrap()).unwrap();
+            assert_eq!(config::read(client.reader.client(), c"fetch.wait.max.ms").unwrap(), expected);
+        }
+    }
+}

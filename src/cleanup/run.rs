@@ -1,0 +1,164 @@
+//! One run of `gc`: the order of its steps.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::DropGuard;
+
+use super::client::Client;
+use super::collected::Collected;
+use super::gc::Gc;
+use super::mark::Marker;
+use super::progress::Progress;
+use super::rule::Rule;
+use super::sweep::{BATCH, Sweep};
+use super::topics::{Report, for_each_topic};
+use crate::{Cluster, Error, PayloadStore, Result, task};
+
+pub(super) struct Run<'a> {
+    gc: &'a Gc,
+    /// A blocking thread holds the lock while it scans.
+    marker: Arc<Mutex<Marker<Client>>>,
+    rule: Rule,
+    scanned_at: Instant,
+    sweeps: BTreeMap<String, Result<Sweep>>,
+    gone: Vec<String>,
+    deleted: u64,
+    /// How many more objects may be deleted before Kafka is read again.
+    allowance: usize,
+    /// A failure of the cluster, which stops every folder.
+    failure: Option<Error>,
+    _cancels_the_scan: DropGuard,
+}
+
+impl<'a> Run<'a> {
+    /// All that comes before the first change to the store: the scan, and the listing of each folder.
+    pub(super) async fn prepare(gc: &'a Gc, cluster: &Cluster, store: &PayloadStore) -> Result<Self> {
+        let mut scope = gc.scope()?;
+        let discovered = gc.topics.discover(cluster, store).await?;
+        scope.topics.extend(discovered.iter().cloned());
+        scope.may_be_absent.extend(discovered.iter().cloned());
+        let sweeps = for_each_topic(scope.topics.clone(), async |topic| {
+            Sweep::open(store, &topic, cluster.id(), gc.adopt && !discovered.contains(&topic)).await
+        });
+        let sweeps = sweeps.await;
+
+        let (client, guard) = Client::new(cluster)?;
+        let mut run = Self {
+            gc,
+            marker: Arc::new(Mutex::new(Marker::new(client, scope, gc.observer.clone()))),
+            rule: Rule::new(SystemTime::now(), gc.grace),
+            scanned_at: Instant::now(),
+            sweeps,
+            gone: Vec::new(),
+            deleted: 0,
+            allowance: 0,
+            failure: None,
+            _cancels_the_scan: guard,
+        };
+        // With every folder refused, a scan could only tell which of the discovered topics are gone.
+        if run.sweeps.values().any(Result::is_ok) || !discovered.is_empty() {
+            run.catch_up().await?;
+            run.scanned_at = Instant::now();
+            run.gone = discovered.into_iter().filter(|topic| run.marker.lock().scanner.is_absent(topic)).collect();
+        }
+        run.plan().await;
+        Ok(run)
+    }
+
+    pub(super) async fn delete(&mut self) {
+        let mut sweeps = std::mem::take(&mut self.sweeps);
+        for outcome in sweeps.values_mut() {
+            if let Ok(sweep) = outcome
+                && let Err(error) = sweep.try_to_claim().await
+            {
+                *outcome = Err(untouched(error));
+            }
+        }
+        if sweeps.values().flatten().any(Sweep::has_garbage) {
+            let left = self.gc.settle.saturating_sub(self.scanned_at.elapsed());
+            self.gc.observer.report(Progress::Settling(left));
+            sleep(left).await;
+        }
+        for (topic, outcome) in &mut sweeps {
+            if let Ok(sweep) = outcome
+                && let Err(error) = self.sweep(topic, sweep).await
+            {
+                *outcome = Err(match sweep.deleted {
+                    0 => error.context("no object was deleted"),
+                    count => error.context(format!("stopped after deleting up to {count} objects that were garbage")),
+                });
+            }
+        }
+        self.sweeps = sweeps;
+    }
+
+    pub(super) fn report(self) -> Report<Collected> {
+        let scanner = &self.marker.lock().scanner;
+        let topics = self.sweeps.into_iter().map(|(name, outcome)| {
+            let (topics, records) =
+                scanner.topics.get(&name).map(|it| (vec![name.clone()], it.records)).unwrap_or_default();
+            (name, outcome.map(|sweep| Collected { topics, records, ..sweep.report }))
+        });
+        // A topic that is scanned only for copies is in the report if it was refused.
+        let failures = scanner.failures.iter().map(|(name, error)| (name.clone(), Err(error.clone())));
+        let mut outcomes: BTreeMap<_, _> = failures.collect();
+        outcomes.extend(topics);
+        Report::new(outcomes, self.gone, scanner)
+    }
+
+    async fn plan(&mut self) {
+        let (mut sweeps, listed) = (std::mem::take(&mut self.sweeps), AtomicU64::default());
+        sweeps.retain(|topic, _| self.gone.binary_search(topic).is_err());
+        let (run, listed) = (&*self, &listed);
+        let planned = for_each_topic(Vec::from_iter(sweeps.keys().cloned()), |topic| {
+            let sweep = sweeps.remove(&topic).expect("each topic comes once");
+            async move { run.plan_one(&topic, sweep, listed).await.map_err(untouched) }
+        });
+        self.sweeps = planned.await;
+    }
+
+    async fn plan_one(&self, topic: &str, sweep: Result<Sweep>, listed: &AtomicU64) -> Result<Sweep> {
+        let mut sweep = sweep?;
+        self.require_no_doubt(topic)?;
+        let topic_id = self.marker.lock().scanner.topics.get(topic).map(|topic| topic.id);
+        sweep.plan(&self.rule, topic_id, || self.gc.observer.count(listed, Progress::Listed)).await?;
+        Ok(sweep)
+    }
+
+    async fn sweep(&mut self, topic: &str, sweep: &mut Sweep) -> Result<()> {
+        self.require_no_doubt(topic)?;
+        while let batch @ 1.. = sweep.next_batch_len() {
+            // A consumer that read a record before it went may have forwarded its reference since the last look.
+            if batch > self.allowance {
+                self.failure = self.catch_up().await.err();
+                self.allowance = BATCH;
+                self.require_no_doubt(topic)?;
+            }
+            self.allowance -= batch;
+            let before = sweep.deleted;
+            sweep.delete_batch(&self.rule).await?;
+            self.deleted += sweep.deleted - before;
+            self.gc.observer.report(Progress::Deleted(self.deleted));
+        }
+        sweep.tidy(&self.rule).await
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        let marker = self.marker.clone();
+        self.rule.keep(task::blocking(move || marker.lock().catch_up()).await??);
+        Ok(())
+    }
+
+    fn require_no_doubt(&self, topic: &str) -> Result<()> {
+        self.failure.clone().or_else(|| self.marker.lock().doubt_about(topic)).map_or(Ok(()), Err)
+    }
+}
+
+pub(super) fn untouched(error: Error) -> Error {
+    error.context("nothing was deleted")
+}

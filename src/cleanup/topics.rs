@@ -1,0 +1,70 @@
+//! The topics of a run, and its result for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+
+use super::log::Log;
+use super::scanner::Scanner;
+use crate::kafka::cluster::check_topic_name;
+use crate::store::Folder;
+use crate::{Cluster, PayloadStore, Result, task};
+
+/// How many folders are opened, listed or probed at once.
+const FOLDERS_AT_ONCE: usize = 16;
+
+/// What [`Gc::run_each`](super::Gc::run_each) or [`Verify::run_each`](super::Verify::run_each) found.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Report<T> {
+    /// Each topic's result, or why it was refused.
+    pub topics: BTreeMap<String, Result<T>>,
+    /// The folders whose topics do not exist, in order of name. They were left as they are.
+    pub gone: Vec<String>,
+    /// The topics that were scanned whole, in order of name. A copy in any other was not seen.
+    pub scanned: Vec<String>,
+    /// How many records were read in all.
+    pub records: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Selection {
+    pub(super) named: BTreeSet<String>,
+    /// Also every topic that has a folder.
+    pub(super) all: bool,
+}
+
+impl<T> Report<T> {
+    pub(super) fn new(topics: BTreeMap<String, Result<T>>, gone: Vec<String>, scanner: &Scanner<impl Log>) -> Self {
+        let scanned = scanner.topics.keys().filter(|topic| !scanner.failures.contains_key(*topic)).cloned().collect();
+        Self { topics, gone, scanned, records: scanner.topics.values().map(|topic| topic.records).sum() }
+    }
+}
+
+impl Selection {
+    /// The topics that are not named, and are selected because they have a folder. Some may not exist.
+    pub(super) async fn discover(&self, cluster: &Cluster, store: &PayloadStore) -> Result<BTreeSet<String>> {
+        self.named.iter().try_for_each(|topic| check_topic_name(topic))?;
+        if !self.all {
+            return Ok(BTreeSet::new());
+        }
+        let cluster = cluster.clone();
+        let listed = BTreeSet::from_iter(task::blocking(move || cluster.topic_names()).await??);
+        let folders = store.folder_names().await?.into_iter().filter(|name| !self.named.contains(name));
+        // Users keep folders of their own under the base. One that cannot be looked into may be a topic's.
+        let is_topics = for_each_topic(folders, async |name| {
+            listed.contains(&name) || async { Folder::open(store, &name).await?.has_days().await }.await.unwrap_or(true)
+        });
+        Ok(is_topics.await.into_iter().filter_map(|(name, is_topics)| is_topics.then_some(name)).collect())
+    }
+}
+
+/// Does some work in the store for each topic, several at once.
+pub(super) fn for_each_topic<T, F: Future<Output = T>>(
+    topics: impl IntoIterator<Item = String>,
+    mut work: impl FnMut(String) -> F,
+) -> impl Future<Output = BTreeMap<String, T>> {
+    let with_name = |topic: String| futures::future::join(std::future::ready(topic.clone()), work(topic));
+    let all: Vec<_> = topics.into_iter().map(with_name).collect();
+    stream::iter(all).buffer_unordered(FOLDERS_AT_ONCE).collect()
+}

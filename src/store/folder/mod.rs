@@ -1,0 +1,219 @@
+//! One topic's folder in a store: the files in it that are ours, and removing them.
+
+mod disk;
+mod notes;
+mod pages;
+
+use std::fmt;
+use std::time::SystemTime;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+
+use super::describe;
+use super::name::{Day, ObjectId, topic_folder};
+use crate::telemetry::Direction;
+use crate::{PayloadStore, Result};
+use disk::Disk;
+pub(crate) use notes::Writer;
+use pages::Depth;
+
+/// Every path here is relative to the store's base.
+pub(crate) struct Folder {
+    store: PayloadStore,
+    path: Path,
+    backend: Backend,
+}
+
+enum Backend {
+    Disk(Disk),
+    Hdfs,
+    /// It has neither folders nor temporary files.
+    Bucket,
+}
+
+/// A file that a producer wrote.
+pub(crate) enum File {
+    Object {
+        id: ObjectId,
+        size: u64,
+    },
+    /// An upload that has not been renamed into place.
+    Temporary {
+        id: ObjectId,
+        size: u64,
+        path: Path,
+    },
+    Note(Day, Writer),
+}
+
+impl PayloadStore {
+    /// The names below the base that could be those of topics' folders.
+    pub(crate) async fn folder_names(&self) -> Result<Vec<String>> {
+        let base = Folder::at(self, Path::ROOT).await?;
+        let folders = base.subfolders(&base.path).await?.into_iter().map(String::from);
+        Ok(folders.filter(|name| topic_folder(name).is_ok()).collect())
+    }
+}
+
+impl Folder {
+    pub(crate) async fn open(store: &PayloadStore, topic: &str) -> Result<Self> {
+        Self::at(store, topic_folder(topic)?).await
+    }
+
+    pub(crate) fn files(&self) -> BoxStream<'_, Result<File>> {
+        let listing = match &self.backend {
+            Backend::Disk(disk) => disk.list(&self.path, |folder| day_of(folder).is_some()),
+            Backend::Hdfs | Backend::Bucket => self.list(&self.path),
+        };
+        listing.try_filter_map(|(path, size)| std::future::ready(Ok(self.recognize(path, size)))).boxed()
+    }
+
+    /// Whether it is laid out as this crate lays out a topic's folder.
+    pub(crate) async fn has_days(&self) -> Result<bool> {
+        Ok(self.subfolders(&self.path).await?.iter().any(|folder| day_of(folder).is_some()))
+    }
+
+    pub(crate) fn path_of(&self, id: ObjectId) -> Path {
+        id.path_in(self.path.clone())
+    }
+
+    /// A file that has gone already counts as deleted.
+    pub(crate) async fn delete(&self, files: Vec<Path>) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        if let Backend::Disk(disk) = &self.backend {
+            return disk.remove_files(files).await;
+        }
+        let (patience, action) = (&self.store.settings().patience, format!("cannot delete from {self}"));
+        let attempt = || async {
+            let paths: Vec<_> = files.iter().map(|file| Ok(self.in_client(file))).collect();
+            let mut answers = self.store.home().client.delete_stream(stream::iter(paths).boxed());
+            while let Some(answer) =
+                patience.completion(&action, files.len() as u64, async { Ok(answers.next().await) }).await?
+            {
+                match answer {
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                    Err(error) => return Err(describe(&action, &error)),
+                }
+            }
+            Ok(())
+        };
+        patience.retrying(Direction::Produce, attempt).await
+    }
+
+    /// Removes the empty folders of each day whose end `is_old`, and counts them.
+    ///
+    /// A later day's folder may be empty because a producer has just made it, and is about to write there.
+    pub(crate) async fn prune(&self, is_old: impl Fn(SystemTime) -> bool) -> Result<u64> {
+        if matches!(self.backend, Backend::Bucket) {
+            return Ok(0);
+        }
+        let is_past = |folder: &Path| day_of(folder).is_some_and(|day| is_old(day.end()));
+        let mut removed = 0;
+        for day in self.subfolders(&self.path).await?.into_iter().filter(&is_past) {
+            for folder in self.subfolders(&day).await?.into_iter().filter(&is_past).chain([day]) {
+                removed += u64::from(self.remove_if_empty(folder).await?);
+            }
+        }
+        Ok(removed)
+    }
+
+    async fn at(store: &PayloadStore, path: Path) -> Result<Self> {
+        let backend = match store.home().local_folder() {
+            Some(base) => Backend::Disk(Disk::open(base, &path).await?),
+            None if store.home().found_at.url().scheme() == "hdfs" => Backend::Hdfs,
+            None => Backend::Bucket,
+        };
+        Ok(Self { store: store.clone(), path, backend })
+    }
+
+    /// The path that the store's client knows.
+    fn in_client(&self, path: &Path) -> Path {
+        self.store.home().found_at.path().parts().chain(path.parts()).collect()
+    }
+
+    fn below_base(&self, in_client: &Path) -> Path {
+        in_client.prefix_match(self.store.home().found_at.path()).into_iter().flatten().collect()
+    }
+
+    fn list(&self, folder: &Path) -> BoxStream<'_, Result<(Path, u64)>> {
+        let files = match self.pages(folder, Depth::Recursive) {
+            Some(pages) => pages.map_ok(|page| stream::iter(page.objects).map(Ok)).try_flatten().boxed(),
+            None => {
+                let listing = self.store.home().client.list(Some(&self.in_client(folder)));
+                stream::try_unfold((listing, self.listing()), move |(mut listing, action)| async move {
+                    let next = self.store.settings().patience.answer(&action, listing.try_next()).await?;
+                    Ok(next.map(|file| (file, (listing, action))))
+                })
+                .boxed()
+            }
+        };
+        files.map_ok(|file| (self.below_base(&file.location), file.size)).boxed()
+    }
+
+    fn recognize(&self, path: Path, size: u64) -> Option<File> {
+        if let Some(id) = ObjectId::from_path(&path) {
+            return Some(File::Object { id, size });
+        }
+        if let Some((day, writer)) = Writer::from_note(&path) {
+            return Some(File::Note(day, writer));
+        }
+        let (name, attempt) = match self.backend {
+            Backend::Disk(_) => path.filename()?.split_once('#')?,
+            Backend::Hdfs => path.filename()?.strip_prefix('.')?.split_once(".tmp.")?,
+            Backend::Bucket => return None,
+        };
+        let id = ObjectId::from_path(&path.parent()?.join(name))?;
+        attempt.parse::<u64>().is_ok().then_some(File::Temporary { id, size, path })
+    }
+
+    async fn subfolders(&self, folder: &Path) -> Result<Vec<Path>> {
+        if let Backend::Disk(disk) = &self.backend {
+            return disk.subfolders(folder).await;
+        }
+        let folders = match self.pages(folder, Depth::OneLevel) {
+            Some(pages) => pages.map_ok(|page| page.common_prefixes).try_concat().await?,
+            None => {
+                let folder = self.in_client(folder);
+                let listing = self.store.home().client.list_with_delimiter(Some(&folder));
+                self.store.settings().patience.answer(&self.listing(), listing).await?.common_prefixes
+            }
+        };
+        Ok(folders.iter().map(|folder| self.below_base(folder)).collect())
+    }
+
+    async fn remove_if_empty(&self, folder: Path) -> Result<bool> {
+        if let Backend::Disk(disk) = &self.backend {
+            return disk.remove_if_empty(folder).await;
+        }
+        let is_empty = self.subfolders(&folder).await?.is_empty() && self.list(&folder).try_next().await?.is_none();
+        if is_empty {
+            // Not recursive: HDFS refuses if something has appeared in it since.
+            self.delete(vec![folder]).await?;
+        }
+        Ok(is_empty)
+    }
+
+    fn listing(&self) -> String {
+        format!("cannot list {self}")
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.store.home().found_at.join(&self.path).fmt(f)
+    }
+}
+
+/// For a folder named `<topic>/<date>` or `<topic>/<date>/<two hex digits>`.
+fn day_of(folder: &Path) -> Option<Day> {
+    let is_shard = |name: &str| name.len() == 2 && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    match folder.as_ref().split('/').collect::<Vec<_>>()[..] {
+        [_, date] => Day::parse(date),
+        [_, date, shard] if is_shard(shard) => Day::parse(date),
+        _ => None,
+    }
+}

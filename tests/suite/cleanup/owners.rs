@@ -1,0 +1,170 @@
+//! Whose folder it is, when several clusters have a topic of that name.
+
+use kafka_claim_check::ErrorKind;
+use rdkafka::util::Timeout;
+
+use super::*;
+use crate::support::deadline;
+use crate::support::faulty::{Faulty, Op, unavailable};
+
+fn assert_anothers(outcome: Result<Collected>) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("`adopt`"), "{error:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and second-kafka"]
+async fn a_mirror_that_has_only_some_records_deletes_nothing_and_locks_nobody_out() {
+    deadline(async {
+        let (source, place) = (Topic::real(1, &[]).await, Place::filesystem());
+        source.fill(&place.store(), 0, [200, 201, 202]).await;
+        for mirror in [source.embedded_namesake(), source.namesake().await] {
+            forward(&references(&source).await[2], &mirror).await;
+            assert_anothers(run(gc(&mirror), &mirror, &place).await);
+        }
+        orphan(&source, &place).await;
+        assert_eq!(run(gc(&source), &source, &place).await.unwrap().garbage.count, 1);
+        assert_eq!(stored(&place).await.len(), 3);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and second-kafka"]
+async fn a_cluster_with_the_same_id_is_refused() {
+    deadline(async {
+        let (first, place) = (Topic::real(1, &[]).await, Place::filesystem());
+        let second = first.namesake().await;
+        first.fill(&place.store(), 0, [200]).await;
+        run(gc(&first), &first, &place).await.unwrap();
+        assert_anothers(run(gc(&second), &second, &place).await);
+        assert_eq!(stored(&place).await.len(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_first_run_on_a_full_disk_frees_the_garbage_and_then_writes_its_note() {
+    deadline(async {
+        let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+        let store = faulty.store();
+        topic.fill(&store, 0, [200]).await;
+        let garbage = path_of(store.offload(&topic.name, payload(7, 7)).await.unwrap().uri());
+        let disk = faulty.memory.clone();
+        faulty.on(move |request| {
+            let (disk, garbage) = (disk.clone(), garbage.clone());
+            async move {
+                if request.op == Op::Note && disk.head(&garbage).await.is_ok() { Err(unavailable()) } else { Ok(()) }
+            }
+        });
+        assert_eq!(gc(&topic).run(&cluster(&topic, &[]).await, &store).await.unwrap().garbage.count, 1);
+        faulty.memory.head(&format!("base/{}/{NOTE}", topic.name).into()).await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_producer_leaves_one_note_and_no_send_fails_for_it() {
+    deadline(async {
+        let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+        faulty.fail(|request| request.op == Op::Note);
+        topic.fill(&faulty.store(), 0, [10]).await;
+        assert_eq!(faulty.count(Op::Note), 0, "an inline record writes to no folder");
+        topic.fill(&faulty.store(), 0, [200, 201, 202]).await;
+        assert_eq!(faulty.count(Op::Note), 1);
+
+        let place = Place::filesystem();
+        let producer = topic.producer(&place.store(), &[]).threshold(0).build().unwrap();
+        producer.enqueue_payload(topic.envelope(), payload(7, 7)).await.map(drop).unwrap();
+        producer.flush(Timeout::Never).await.unwrap();
+        assert_eq!(place.writer_notes().await.len(), 1);
+    })
+    .await;
+}
+
+/// An old object that no record names, and a copy of each of these notes in its day's folder.
+async fn old_day(topic: &Topic, place: &Place, days_ago: u32, notes: &[&Path]) -> Path {
+    let object = name(topic, DAY * days_ago);
+    for note in notes {
+        plant(place, &format!("{}/{}", &object[..object.len() - 40], note.filename().unwrap())).await;
+    }
+    plant(place, &object).await
+}
+
+/// The note that a topic's producers leave.
+async fn note_of(topic: &Topic) -> Path {
+    let place = Place::memory();
+    topic.fill(&place.store(), 0, [200]).await;
+    place.writer_notes().await.remove(0)
+}
+
+#[tokio::test]
+async fn a_folder_that_producers_with_and_without_notes_wrote_to_is_collected_whole() {
+    deadline(async {
+        let (topic, place) = (Topic::embedded(1), Place::filesystem());
+        // First only producers without notes, and a run that notes the cluster.
+        forward(&orphan(&topic, &place).await, &topic).await;
+        run(gc(&topic), &topic, &place).await.unwrap();
+        let cluster_note = std::path::Path::new(&place.url).join(&topic.name).join(NOTE);
+        let id = topic.admin().inner().fetch_cluster_id(DAY).unwrap();
+        assert_eq!(std::fs::read_to_string(&cluster_note).unwrap(), format!("{id}\n"));
+
+        topic.fill(&place.store(), 0, [200]).await;
+        old_day(&topic, &place, 9, &[]).await;
+        old_day(&topic, &place, 8, &[&note_of(&topic).await]).await;
+        let collected = run(gc(&topic), &topic, &place).await.unwrap();
+        assert_eq!((collected.referenced.count, collected.garbage.count, collected.folders), (2, 2, 4));
+        assert_eq!(place.writer_notes().await.len(), 1, "an empty day's note goes with it");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_producers_note_is_evidence_enough_once_every_record_has_gone() {
+    deadline(async {
+        let (topic, place) = (Topic::embedded(1), Place::filesystem());
+        old_day(&topic, &place, 9, &[&note_of(&topic).await]).await;
+        assert_eq!(run(gc(&topic), &topic, &place).await.unwrap().garbage.count, 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_topic_that_is_made_anew_gets_its_old_days_by_adopting_them_once() {
+    deadline(async {
+        let (old, place) = (Topic::real(1, &[]).await, Place::filesystem());
+        old.fill(&place.store(), 0, [200]).await;
+        run(gc(&old), &old, &place).await.unwrap();
+        delete_topic(&old).await;
+        let topic = Topic::real_named(old.name, 1, &[]).await;
+        assert_anothers(run(gc(&topic), &topic, &place).await);
+        run(gc(&topic).adopt(true).grace(DAY), &topic, &place).await.unwrap();
+        assert_eq!(run(gc(&topic), &topic, &place).await.unwrap().garbage.count, 1);
+    })
+    .await;
+}
+
+pub(super) async fn shared_folder(place: Place) {
+    let topic = Topic::real(1, &[]).await;
+    let other = topic.embedded_namesake();
+    let (ours, theirs) = (note_of(&topic).await, note_of(&other).await);
+    topic.fill(&place.store(), 0, [200]).await;
+    let mut expected = stored(&place).await;
+    old_day(&topic, &place, 5, &[&ours]).await;
+    for (days_ago, notes) in [(6, &[&ours, &theirs][..]), (7, &[&theirs]), (8, &[])] {
+        expected.insert(old_day(&topic, &place, days_ago, notes).await);
+    }
+
+    let collected = run(gc(&topic), &topic, &place).await.unwrap();
+    assert_eq!((collected.garbage.count, collected.foreign.count, collected.foreign_days.len()), (1, 3, 2));
+    assert_eq!(stored(&place).await, expected);
+    assert_eq!(place.objects().await.len(), expected.len(), "a shared folder is not noted as one cluster's");
+
+    run(gc(&topic).adopt(true).delete(false), &topic, &place).await.unwrap();
+    assert_eq!(run(gc(&topic), &topic, &place).await.unwrap().foreign.count, 3, "a dry run adopts nothing");
+    run(gc(&topic).adopt(true).grace(30 * DAY), &topic, &place).await.unwrap();
+    assert_anothers(run(gc(&other), &other, &place).await);
+    assert_eq!(run(gc(&topic), &topic, &place).await.unwrap().garbage.count, 3);
+    assert_eq!(place.writer_notes().await.len(), 1);
+}
