@@ -18,7 +18,8 @@ pub struct Collected {
     pub young: Tally,
     /// Objects that no record names, kept because another cluster's records may. See [`adopt`](super::Gc::adopt).
     pub foreign: Tally,
-    /// The days, as `2026-12-25`, on which another cluster or an earlier topic of this name wrote to the folder.
+    /// The days, as `2026-12-25`, that were kept because another cluster or an earlier topic of this name may have
+    /// written them.
     pub foreign_days: BTreeSet<String>,
     /// Objects deleted.
     pub garbage: Tally,

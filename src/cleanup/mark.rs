@@ -78,7 +78,13 @@ impl<L: Log> Marker<L> {
 
     /// Why some reference to an object of this topic may have been missed.
     pub(super) fn doubt_about(&self, topic: &str) -> Option<Error> {
-        let shared = || Some(self.shared_doubt()?.clone().context("another topic may hold copies of its references"));
+        let shared = || {
+            Some(
+                self.shared_doubt()?
+                    .clone()
+                    .context("another topic may hold copies of its references (if none does, use `no_copies`)"),
+            )
+        };
         self.scanner.failures.get(topic).cloned().or_else(shared)
     }
 

@@ -218,8 +218,12 @@ impl<L: Log> Scanner<L> {
             }
             let now = self.log.now();
             if now - *quiet_since.get_or_insert(now) >= quiet_timeout {
-                let stalled = self.open_partitions(group).into_iter().find(|at| !dry.contains(&at.partition));
-                return stalled.filter(|_| group.len() == 1).map_or(Ok(Stop::Drained), |at| Err(stall(&at)));
+                if quiet_timeout == QUIET_TIMEOUT {
+                    break;
+                }
+                let stalled = self.open_partitions(group).into_iter().filter(|at| !dry.contains(&at.partition));
+                stalled.for_each(|at| self.fail(&at.topic, stall(&at)));
+                return Ok(Stop::TopicFailed);
             }
         }
         Ok(Stop::Drained)

@@ -40,13 +40,14 @@ impl Sweep {
     /// Lists the folder, and judges its files by the first scan. `topic_id` is `None` for a deleted topic.
     pub(super) async fn plan(&mut self, rule: &Rule, topic_id: Option<u128>, on_file: impl Fn()) -> Result<()> {
         let notes = self.sort_files(rule, on_file).await?;
-        self.ownership.learn(topic_id, notes).map_err(|error| not_ours(&self.folder, error))?;
-        if !self.is_ours() && self.has_garbage() {
+        let is_named = self.report.referenced.count > 0;
+        self.ownership.learn(topic_id, notes, is_named).map_err(|error| not_ours(&self.folder, error))?;
+        if !self.ownership.owns_any() && self.has_garbage() {
             let doubt = format!("no record names an object in {}, so it may be another cluster's", self.folder);
             return Err(Error::invalid(format!("{doubt}: if it is this one's, use `adopt`")));
         }
         self.spare_others_days();
-        self.must_claim = self.is_ours() && !self.ownership.is_shared();
+        self.must_claim = self.ownership.owns_all;
         Ok(())
     }
 
@@ -85,24 +86,19 @@ impl Sweep {
 
     /// Removes what is left once the garbage has gone: temporary files, and the notes and folders of empty days.
     pub(super) async fn tidy(&mut self, rule: &Rule) -> Result<()> {
-        if !self.is_ours() {
+        if !self.ownership.owns_any() {
             return Ok(());
         }
         for batch in self.unfinished.chunks(BATCH) {
             self.folder.delete(batch.iter().map(|(_, path, _)| path.clone()).collect()).await?;
         }
         self.claim().await?;
-        let is_ours = self.ownership.our_days();
-        let is_spent = |day: &Day| rule.is_old(day.end()) && !self.occupied.contains(day) && is_ours(*day);
+        let is_spent = |day: &Day| rule.is_old(day.end()) && !self.occupied.contains(day) && self.ownership.owns(*day);
         let spent = self.ownership.notes.keys().copied().filter(is_spent);
         let notes = spent.map(|day| self.folder.path_of_note(day, &self.ownership.us)).collect();
         self.folder.delete(notes).await?;
         self.report.folders = self.folder.prune(|time| rule.is_old(time)).await?;
         Ok(())
-    }
-
-    fn is_ours(&self) -> bool {
-        self.ownership.is_vouched_for() || self.report.referenced.count > 0
     }
 
     async fn sort_files(&mut self, rule: &Rule, on_file: impl Fn()) -> Result<WriterNotes> {
@@ -123,7 +119,10 @@ impl Sweep {
                         self.report.referenced.add(size);
                         self.occupied.insert(id.day());
                     }
-                    Verdict::Young => self.report.young.add(size),
+                    Verdict::Young => {
+                        self.report.young.add(size);
+                        self.occupied.insert(id.day());
+                    }
                     Verdict::Garbage => {
                         self.report.garbage.add(size);
                         self.garbage.push((id, size));
@@ -136,20 +135,21 @@ impl Sweep {
     }
 
     fn spare_others_days(&mut self) {
-        let (is_ours, report) = (self.ownership.our_days(), &mut self.report);
-        for (_, size) in self.garbage.extract_if(.., |(id, _)| !is_ours(id.day())) {
+        let Self { ownership, report, .. } = self;
+        let mut days: BTreeSet<_> =
+            ownership.others_notes().map(|(day, _)| day).filter(|day| !ownership.owns(*day)).collect();
+        for (id, size) in self.garbage.extract_if(.., |(id, _)| !ownership.owns(id.day())) {
             report.garbage.remove(size);
             report.foreign.add(size);
+            days.insert(id.day());
         }
-        for (_, _, size) in self.unfinished.extract_if(.., |(day, ..)| !is_ours(*day)) {
+        for (_, _, size) in self.unfinished.extract_if(.., |(day, ..)| !ownership.owns(*day)) {
             report.unfinished.remove(size);
         }
-        if self.ownership.is_shared() {
-            report.foreign_days = self.ownership.others_notes().map(|(day, _)| day.to_string()).collect();
-        }
+        report.foreign_days = days.iter().map(Day::to_string).collect();
     }
 
-    /// Notes the folder as this cluster's. An adoption is remembered by putting our notes in the place of the others'.
+    /// Notes the folder as this cluster's. An adoption is remembered by leaving our notes, and no others.
     async fn claim(&mut self) -> Result<()> {
         if !self.must_claim {
             return Ok(());
@@ -159,8 +159,9 @@ impl Sweep {
             folder.write_cluster_note(&ownership.us.cluster_id).await?;
         }
         let others: Vec<_> = ownership.others_notes().collect();
-        for (day, _) in &others {
-            match folder.write_writer_note(*day, &ownership.us).await {
+        let adopted = others.iter().map(|(day, _)| day).chain(&self.occupied).filter(|_| ownership.adopt);
+        for day in adopted.copied().collect::<BTreeSet<_>>() {
+            match folder.write_writer_note(day, &ownership.us).await {
                 // The role may write only `_cluster-id`, which is enough unless two clusters share an id.
                 Err(error) if error.kind() == ErrorKind::Denied => {
                     tracing::warn!(%error, "the adopted days are left without a note");
@@ -175,6 +176,7 @@ impl Sweep {
     }
 }
 
+/// [`Ownership`] leaves the subject of its sentence out.
 fn not_ours(folder: &Folder, error: Error) -> Error {
-    error.context(format!("cannot collect {folder}"))
+    Error::new(error.kind(), format!("{folder} {error}"))
 }

@@ -77,7 +77,7 @@ impl<C: ClientContext + 'static> Shared<C> {
 
     /// The payload and its room are held until the broker has answered, so that a failure can hand it back.
     async fn carry_wrapped(self: Arc<Self>, job: Job, cargo: Cargo) -> Result<Delivery, SendError> {
-        let Job { record, ticket, room: _room } = job;
+        let Job { record, ticket, room } = job;
         let (mut new_object, in_memory) = (None, matches!(cargo, Cargo::Framed(_) | Cargo::InMemory(_)));
         let send = async {
             let (reference, id) = self.store_payload(&record, cargo).await?;
@@ -94,7 +94,7 @@ impl<C: ClientContext + 'static> Shared<C> {
             };
             let report = self.hand_over(&ticket, wrapped).await?;
             let day = id.filter(|_| self.format.is_collected()).map(ObjectId::day);
-            let note = day.and_then(|day| self.notes.refresh(&self.client, &self.store, &record.topic, day));
+            let note = day.and_then(|day| self.notes.due(&record.topic, day));
             match reference {
                 Some(reference) => telemetry::record(Direction::Produce, Route::Offloaded, reference.size()),
                 None => telemetry::record(
@@ -108,17 +108,17 @@ impl<C: ClientContext + 'static> Shared<C> {
         let sent = ticket.attempt(send).await;
         ticket.leave_order();
         let result = match sent {
-            Ok((report, note)) => {
-                let delivery = outcome(report.await);
-                // A program may end as soon as it has its deliveries.
-                if let (Ok(_), Some(note)) = (&delivery, note) {
-                    _ = note.await;
-                }
-                delivery
-            }
+            Ok((report, note)) => outcome(report.await).map(|delivery| (delivery, note)),
             Err(error) => Err(SendError::not_sent(&record.topic, error)),
         };
-        result.map_err(|error| error.with_object(new_object).with_record(in_memory.then_some(record)))
+        let (delivery, note) =
+            result.map_err(|error| error.with_object(new_object).with_record(in_memory.then_some(record)))?;
+        drop((ticket, room));
+        // Before the delivery is reported, because a program may end as soon as it has that.
+        if let Some(note) = note {
+            self.notes.write(note, &self.client, &self.store).await;
+        }
+        Ok(delivery)
     }
 
     /// The reference if there is one, and the id of its object if that is new.

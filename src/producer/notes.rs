@@ -6,9 +6,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::producer::{FutureProducer, Producer};
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::kafka::topics;
 use crate::store::Writer;
@@ -17,55 +17,67 @@ use crate::{Error, ErrorKind, PayloadStore, Result, task};
 
 /// A note is written again after this long: the client may have failed over, or the topic been made anew.
 const REFRESH: Duration = Duration::from_secs(5 * 60);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// The most that a note adds to the wait for one delivery.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-/// A topic that the first record creates takes a moment to appear.
+/// A new topic takes a moment to reach every broker.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Notes {
-    begun: Mutex<HashMap<(String, Day), Instant>>,
-    tasks: TaskTracker,
+    next_due: Mutex<HashMap<(String, Day), Instant>>,
+    pending: TaskTracker,
+}
+
+/// A note to write if its record is delivered. A flush waits for it.
+pub(super) struct DueNote {
+    key: (String, Day),
+    _pending: TaskTrackerToken,
 }
 
 impl Notes {
     pub(super) fn new() -> Self {
-        // Closed from the start, so that waiting means "until none is running". It still takes new tasks.
-        let tasks = TaskTracker::new();
-        tasks.close();
-        Self { begun: Mutex::default(), tasks }
+        // Closed from the start, so that waiting means "until none is pending". It still takes new ones.
+        let pending = TaskTracker::new();
+        pending.close();
+        Self { next_due: Mutex::default(), pending }
     }
 
-    /// Starts to write the day's note, unless that was done a short while ago. A failure is only logged.
-    pub(super) fn refresh<C: ClientContext + 'static>(
+    pub(super) fn due(&self, topic: &str, day: Day) -> Option<DueNote> {
+        let key = (topic.to_owned(), day);
+        let is_due = self.next_due.lock().get(&key).is_none_or(|due| *due <= Instant::now());
+        is_due.then(|| DueNote { key, _pending: self.pending.token() })
+    }
+
+    /// Does nothing if another record has got there first. A failure is only logged.
+    pub(super) async fn write<C: ClientContext>(
         &self,
+        note: DueNote,
         client: &FutureProducer<C>,
         store: &PayloadStore,
-        topic: &str,
-        day: Day,
-    ) -> Option<JoinHandle<()>> {
-        let (mut begun, key) = (self.begun.lock(), (topic.to_owned(), day));
-        if begun.get(&key).is_some_and(|at| at.elapsed() < REFRESH) {
-            return None;
-        }
-        begun.retain(|_, at| at.elapsed() < REFRESH);
-        begun.insert(key, Instant::now());
-
-        let (client, store, topic) = (client.clone(), store.clone(), topic.to_owned());
-        Some(self.tasks.spawn(async move {
-            let write = async { store.write_writer_note(&topic, day, &identify(client, &topic).await?).await };
-            let too_slow = |_| Err(Error::new(ErrorKind::Unavailable, format!("no answer within {TIME_LIMIT:?}")));
-            if let Err(error) = timeout(TIME_LIMIT, write).await.unwrap_or_else(too_slow) {
-                tracing::warn!(%error, topic, "cannot leave the note that tells cleanup whose objects these are");
+    ) {
+        {
+            let (mut next_due, now) = (self.next_due.lock(), Instant::now());
+            next_due.retain(|_, due| *due > now);
+            if next_due.contains_key(&note.key) {
+                return;
             }
-        }))
+            next_due.insert(note.key.clone(), now + REFRESH);
+        }
+        let (topic, day) = &note.key;
+        let write = async { store.write_writer_note(topic, *day, &identify(client, topic).await?).await };
+        let too_slow = |_| Err(Error::new(ErrorKind::Unavailable, format!("no answer within {TIME_LIMIT:?}")));
+        if let Err(error) = timeout(TIME_LIMIT, write).await.unwrap_or_else(too_slow) {
+            tracing::warn!(%error, topic, "cannot leave the note that tells cleanup whose objects these are");
+            self.next_due.lock().insert(note.key.clone(), Instant::now() + RETRY_AFTER_FAILURE);
+        }
     }
 
     pub(super) async fn written(&self) {
-        self.tasks.wait().await;
+        self.pending.wait().await;
     }
 }
 
-async fn identify<C: ClientContext + 'static>(client: FutureProducer<C>, topic: &str) -> Result<Writer> {
+async fn identify<C: ClientContext + 'static>(client: &FutureProducer<C>, topic: &str) -> Result<Writer> {
     loop {
         let (client, topic) = (client.clone(), topic.to_owned());
         let ask = move || {

@@ -16,6 +16,8 @@ const OVERRUN: Duration = Duration::from_secs(5);
 impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     /// Waits until every record sent so far, uploads and streams included, is delivered or has failed.
     ///
+    /// It also waits for the notes that those records leave for cleanup, and never fails because of one.
+    ///
     /// # Errors
     ///
     /// If the time runs out. A record's own failure is reported by its [`DeliveryFuture`](super::DeliveryFuture).

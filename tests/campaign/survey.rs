@@ -89,7 +89,7 @@ pub async fn stored(spec: &Spec) -> BTreeSet<String> {
         .build()
         .unwrap();
     let objects: Vec<_> = client.list(Some(&spec.name.as_str().into())).try_collect().await.unwrap();
-    // Cleanup's note of the cluster's id is the one other thing there.
+    // The notes for cleanup are the only other files there.
     let payloads = objects
         .iter()
         .filter(|object| object.location.filename().is_some_and(|name| uuid::Uuid::try_parse(name).is_ok()));

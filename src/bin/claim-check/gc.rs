@@ -192,7 +192,7 @@ impl Gc {
 fn foreign(Collected { foreign, foreign_days, .. }: &Collected) -> Option<String> {
     let days = foreign_days.iter().cloned().reduce(|days, day| format!("{days}, {day}"))?;
     Some(format!(
-        "Kept {} more objects ({}): another cluster, or an earlier topic of this name, wrote on {days}. See --adopt.",
+        "Kept {} more objects ({}): another cluster may have written on {days}. If none needs them, use --adopt.",
         foreign.count,
         HumanBytes(foreign.bytes)
     ))

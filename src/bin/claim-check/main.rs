@@ -23,6 +23,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::output::{ClosedPipe, Output};
 
@@ -71,7 +73,11 @@ fn main() -> ExitCode {
         1 => LevelFilter::INFO,
         _ => LevelFilter::DEBUG,
     };
-    tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).with_max_level(level).init();
+    // Objects without their note are less safe from another cluster's `gc`, and nothing else would tell.
+    let filter =
+        Targets::new().with_default(level).with_target("kafka_claim_check::producer::notes", LevelFilter::WARN);
+    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
+    tracing_subscriber::registry().with(log).with(filter).init();
 
     match run(command, Output::new(json)) {
         Ok(status) => status,

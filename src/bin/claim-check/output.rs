@@ -77,7 +77,7 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
         .map(ToString::to_string)
         .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
     // The library's advice names its own options.
-    ["adopt", "also_read", "ignore", "known_as"].iter().fold(text.unwrap_or_default(), |text, option| {
+    ["adopt", "also_read", "ignore", "known_as", "no_copies"].iter().fold(text.unwrap_or_default(), |text, option| {
         text.replace(&format!("`{option}`"), &format!("--{}", option.replace('_', "-")))
     })
 }

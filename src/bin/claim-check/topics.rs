@@ -7,7 +7,7 @@ use kafka_claim_check::{Cluster, Error};
 use serde_json::json;
 
 use crate::kafka::ClusterArgs;
-use crate::output::{Output, describe, printable};
+use crate::output::{Output, describe, note, printable};
 
 #[derive(Args)]
 #[command(next_help_heading = "Kafka")]
@@ -54,6 +54,9 @@ pub async fn print_refused(output: &mut Output, topic: &str, error: &Error) -> R
 }
 
 pub async fn print_gone<T>(output: &mut Output, report: &Report<T>) -> Result<()> {
+    if report.topics.is_empty() {
+        note("warning", "the store has no folder of any topic of this cluster: is it the right store?");
+    }
     for topic in &report.gone {
         let text = format!("{topic}\tgone: no such topic exists, and its folder is kept");
         output.report(&text, json!({ "topic": topic, "status": "gone" })).await?;

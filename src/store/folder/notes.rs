@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -31,7 +33,7 @@ impl Writer {
         let (cluster_id, topic_id) = name.strip_prefix(WRITER_NOTE)?.split_once('.')?;
         let writer = Self {
             cluster_id: percent_decode_str(cluster_id).decode_utf8().ok()?.into(),
-            topic_id: u128::from_str_radix(topic_id, 16).ok()?,
+            topic_id: u128::from_be_bytes(BASE64_URL_SAFE_NO_PAD.decode(topic_id).ok()?.try_into().ok()?),
         };
         (writer.note_name() == name).then_some((Day::parse(day)?, writer))
     }
@@ -42,13 +44,18 @@ impl Writer {
     }
 
     fn note_name(&self) -> String {
-        format!("{WRITER_NOTE}{}.{:032x}", utf8_percent_encode(&self.cluster_id, ESCAPED), self.topic_id)
+        format!("{WRITER_NOTE}{}.{}", utf8_percent_encode(&self.cluster_id, ESCAPED), self.topic_id_text())
+    }
+
+    /// As Kafka's tools print it.
+    fn topic_id_text(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.topic_id.to_be_bytes())
     }
 }
 
 impl fmt::Display for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "topic id {:032x} of cluster {:?}", self.topic_id, self.cluster_id)
+        write!(f, "topic id {} of cluster {:?}", self.topic_id_text(), self.cluster_id)
     }
 }
 
@@ -104,7 +111,7 @@ mod tests {
         {
             let writer = Writer { cluster_id: cluster_id.into(), topic_id: 0xab };
             let note = writer.note(&"videos".into(), day);
-            assert_eq!(note.as_ref(), format!("videos/2026-12-25/_writer.{spelt}.000000000000000000000000000000ab"));
+            assert_eq!(note.as_ref(), format!("videos/2026-12-25/_writer.{spelt}.AAAAAAAAAAAAAAAAAAAAqw"));
             assert_eq!(Writer::from_note(&note), Some((day, writer)));
             assert_eq!(Writer::from_note(&Path::parse(format!("{note}.bak")).unwrap()), None);
         }

@@ -120,11 +120,59 @@ async fn a_folder_that_producers_with_and_without_notes_wrote_to_is_collected_wh
 }
 
 #[tokio::test]
-async fn a_producers_note_is_evidence_enough_once_every_record_has_gone() {
+async fn once_every_record_has_gone_a_note_vouches_for_its_own_day_alone() {
     deadline(async {
         let (topic, place) = (Topic::embedded(1), Place::filesystem());
         old_day(&topic, &place, 9, &[&note_of(&topic).await]).await;
-        assert_eq!(run(gc(&topic), &topic, &place).await.unwrap().garbage.count, 1);
+        let without_a_note = old_day(&topic, &place, 8, &[]).await;
+        let collected = run(gc(&topic), &topic, &place).await.unwrap();
+        assert_eq!((collected.garbage.count, collected.foreign.count), (1, 1));
+        assert_eq!(Vec::from_iter(place.objects().await.into_iter().map(|file| file.location)), [without_a_note]);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_record_that_the_broker_refuses_leaves_no_note() {
+    deadline(async {
+        let (topic, place) = (Topic::real(1, &[("max.message.bytes", "100")]).await, Place::filesystem());
+        let producer = topic.producer(&place.store(), &[]).threshold(0).build().unwrap();
+        producer.send_payload(topic.envelope(), payload(7, 7), Timeout::Never).await.unwrap_err();
+        producer.flush(Timeout::Never).await.unwrap();
+        assert_eq!((place.objects().await.len(), place.writer_notes().await.len()), (1, 0));
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and second-kafka"]
+async fn adopting_a_folder_without_notes_locks_out_a_cluster_with_the_same_id() {
+    deadline(async {
+        let (source, place) = (Topic::real(1, &[]).await, Place::filesystem());
+        let target = source.namesake().await;
+        forward(&orphan(&source, &place).await, &target).await;
+        run(gc(&target).adopt(true), &target, &place).await.unwrap();
+        assert_anothers(run(gc(&source), &source, &place).await);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and second-kafka"]
+async fn a_note_does_not_show_that_a_deleted_topic_was_this_clusters() {
+    deadline(async {
+        let (topic, place) = (Topic::real(1, &[]).await, Place::filesystem());
+        topic.fill(&place.store(), 0, [200, 201]).await;
+        let (elsewhere, deleted) = (topic.namesake().await, gc(&topic).deleted_topic(true));
+        delete_topic(&elsewhere).await;
+        assert_anothers(run(deleted.clone(), &elsewhere, &place).await);
+
+        // A dead letter that names one of its objects does.
+        let dead_letters = Topic::real(1, &[]).await;
+        forward(&references(&topic).await[0], &dead_letters).await;
+        delete_topic(&topic).await;
+        assert_eq!(run(deleted.also_scan(&dead_letters.name), &topic, &place).await.unwrap().garbage.count, 1);
     })
     .await;
 }
@@ -157,7 +205,7 @@ pub(super) async fn shared_folder(place: Place) {
     }
 
     let collected = run(gc(&topic), &topic, &place).await.unwrap();
-    assert_eq!((collected.garbage.count, collected.foreign.count, collected.foreign_days.len()), (1, 3, 2));
+    assert_eq!((collected.garbage.count, collected.foreign.count, collected.foreign_days.len()), (1, 3, 3));
     assert_eq!(stored(&place).await, expected);
     assert_eq!(place.objects().await.len(), expected.len(), "a shared folder is not noted as one cluster's");
 
