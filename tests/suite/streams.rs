@@ -1,5 +1,6 @@
 //! Sending files, readers and objects that are already stored.
 
+use std::future::ready;
 use std::io;
 use std::sync::Arc;
 
@@ -51,7 +52,8 @@ async fn owned_bytes_are_not_copied() {
         let producer = topic.producer(&faulty.store(), &[]).build().unwrap();
         producer.send_payload(topic.envelope(), bytes.clone(), Never).await.unwrap();
         // The store in memory keeps the very buffer that it is given.
-        let object = faulty.memory.list(None).try_next().await.unwrap().unwrap();
+        let object =
+            faulty.memory.list(None).try_filter(|file| ready(file.size > 0)).try_next().await.unwrap().unwrap();
         assert_eq!(faulty.memory.get(&object.location).await.unwrap().bytes().await.unwrap().as_ptr(), bytes.as_ptr());
     })
     .await;
