@@ -1,11 +1,11 @@
-//! Moves a record that will never resolve to another topic, and goes on.
+//! Moves records to another topic when they cannot be resolved or their handler fails, and goes on.
 
 mod common;
 
 use kafka_claim_check::rdkafka::Message;
 use kafka_claim_check::rdkafka::producer::{FutureProducer, FutureRecord};
 use kafka_claim_check::rdkafka::util::Timeout;
-use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckProducer, ErrorKind, PayloadStore};
+use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckMessage, ClaimCheckProducer, ErrorKind, PayloadStore};
 
 #[tokio::main]
 async fn main() -> common::Result {
@@ -13,17 +13,21 @@ async fn main() -> common::Result {
     // This producer writes to a store of its own, so the consumer will not find the object.
     let stray = ClaimCheckProducer::new(demo.producer_config().create()?, PayloadStore::in_memory())?;
     for size in [2 << 20, 10] {
-        stray.send_payload(FutureRecord::to("input").key("cam-2"), vec![0; size], Timeout::Never).await?;
+        stray.send_payload(FutureRecord::to("input").key("cam-2"), vec![1; size], Timeout::Never).await?;
     }
 
     // A plain producer forwards any record as it is, even a malformed one.
-    let dead_letters: FutureProducer = demo.producer_config().create()?;
+    let plain: FutureProducer = demo.producer_config().create()?;
+    let dead_letters = ClaimCheckProducer::new(plain.clone(), demo.store.clone())?;
     let consumer = ClaimCheckConsumer::from_config(&demo.consumer_config(), demo.store.clone())?;
     consumer.subscribe(&["input"])?;
     for _ in 0..3 {
         let error = match consumer.recv().await {
             Ok(message) => {
-                println!("Handled offset {}.", message.offset());
+                if let Err(why) = handle(&message) {
+                    set_aside(&dead_letters, &message).await?;
+                    println!("Set offset {} aside: {why}.", message.offset());
+                }
                 message.ack();
                 continue;
             }
@@ -40,10 +44,34 @@ async fn main() -> common::Result {
             headers: raw.headers().cloned(),
             ..FutureRecord::to("output")
         };
-        dead_letters.send(copy, Timeout::Never).await.map_err(|(error, _)| error)?;
+        plain.send(copy, Timeout::Never).await.map_err(|(error, _)| error)?;
         // Only now that the copy is safe.
         consumer.skip(&error);
         println!("Set offset {} aside: {:?}.", raw.offset(), error.kind());
     }
     Ok(consumer.close().await?)
+}
+
+fn handle(message: &ClaimCheckMessage) -> Result<(), &'static str> {
+    if message.payload().is_some_and(|image| image.iter().all(|pixel| *pixel == 0)) {
+        return Err("the image is black");
+    }
+    println!("Handled offset {}.", message.offset());
+    Ok(())
+}
+
+/// Forwards the reference if there is one. Sending the payload would store it again, and perhaps not encrypted.
+async fn set_aside(producer: &ClaimCheckProducer, message: &ClaimCheckMessage) -> common::Result {
+    let (key, headers) = (message.key(), message.headers().cloned());
+    match message.reference() {
+        Some(reference) => {
+            let record = FutureRecord { key, headers, ..FutureRecord::to("output") };
+            producer.send_payload(record, reference.clone(), Timeout::Never).await?
+        }
+        None => {
+            let record = FutureRecord { key, headers, payload: message.payload(), ..FutureRecord::to("output") };
+            producer.send(record, Timeout::Never).await?
+        }
+    };
+    Ok(())
 }

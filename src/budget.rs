@@ -16,7 +16,7 @@ pub(crate) struct Budget {
 
 /// Given back when dropped. The default is room outside any budget.
 #[derive(Debug, Default)]
-pub(crate) struct Room {
+pub(crate) struct Permit {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -31,14 +31,14 @@ impl Budget {
         Self::new(usize::MAX)
     }
 
-    pub(crate) async fn take(&self, bytes: usize) -> Room {
-        Room { _permit: self.free.clone().acquire_many_owned(self.units_for(bytes)).await.ok() }
+    pub(crate) async fn take(&self, bytes: usize) -> Permit {
+        Permit { _permit: self.free.clone().acquire_many_owned(self.units_for(bytes)).await.ok() }
     }
 
     /// Takes room only if it is free now and all within the budget.
-    pub(crate) fn try_take(&self, bytes: usize) -> Option<Room> {
+    pub(crate) fn try_take(&self, bytes: usize) -> Option<Permit> {
         let units = bytes.div_ceil(UNIT).try_into().ok()?;
-        Some(Room { _permit: Some(self.free.clone().try_acquire_many_owned(units).ok()?) })
+        Some(Permit { _permit: Some(self.free.clone().try_acquire_many_owned(units).ok()?) })
     }
 
     fn units_for(&self, bytes: usize) -> u32 {

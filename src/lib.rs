@@ -8,6 +8,7 @@ mod budget;
 pub mod cleanup;
 mod consumer;
 mod error;
+mod format;
 mod kafka;
 pub mod limits;
 mod producer;
@@ -22,7 +23,10 @@ pub use bakdata::Bakdata;
 pub use bakdata::fuzz as fuzz_bakdata;
 #[cfg(fuzzing)]
 pub use cleanup::fuzz_naming;
-pub use consumer::{Ack, ClaimCheckConsumer, ClaimCheckMessage, ConsumerBuilder, LazyConsumer, LazyMessage, RecvError};
+pub use consumer::{
+    Ack, AnyMessage, ClaimCheckConsumer, ClaimCheckMessage, ConsumerBuilder, Envelope, LazyConsumer, LazyMessage,
+    PartitionHealth, PartitionState, RecvError,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use kafka::cluster::Cluster;
 pub use producer::{ClaimCheckProducer, DeliveryFuture, ProducerBuilder, SendError, SendOrder};

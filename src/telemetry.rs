@@ -1,7 +1,7 @@
 //! Every metric that the crate reports. Without the `metrics` feature these are empty.
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables, dead_code))]
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::ErrorKind;
 
@@ -12,14 +12,14 @@ pub(crate) enum Direction {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Route {
+pub(crate) enum Carried {
     Inline,
     Offloaded,
 }
 
 /// A record was given to librdkafka, or to the application.
 #[inline]
-pub(crate) fn record(direction: Direction, route: Route, payload_bytes: u64) {
+pub(crate) fn record(direction: Direction, route: Carried, payload_bytes: u64) {
     #[cfg(feature = "metrics")]
     {
         // Literal labels make static keys, so a small record costs no allocation.
@@ -31,10 +31,10 @@ pub(crate) fn record(direction: Direction, route: Route, payload_bytes: u64) {
             }};
         }
         match (direction, route) {
-            (Direction::Produce, Route::Inline) => count!("produce", "inline"),
-            (Direction::Produce, Route::Offloaded) => count!("produce", "offloaded"),
-            (Direction::Consume, Route::Inline) => count!("consume", "inline"),
-            (Direction::Consume, Route::Offloaded) => count!("consume", "offloaded"),
+            (Direction::Produce, Carried::Inline) => count!("produce", "inline"),
+            (Direction::Produce, Carried::Offloaded) => count!("produce", "offloaded"),
+            (Direction::Consume, Carried::Inline) => count!("consume", "inline"),
+            (Direction::Consume, Carried::Offloaded) => count!("consume", "offloaded"),
         }
     }
 }
@@ -54,6 +54,25 @@ pub(crate) fn retry(direction: Direction) {
 pub(crate) fn expired_record() {
     #[cfg(feature = "metrics")]
     metrics::counter!("claim_check_expired_records_total").increment(1);
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PartitionGauges {
+    pub(crate) lag: u64,
+    pub(crate) blocked: Duration,
+    pub(crate) held: Duration,
+    pub(crate) downloading: Duration,
+}
+
+pub(crate) fn partition(group: &str, topic: &str, partition: i32, gauges: PartitionGauges) {
+    #[cfg(feature = "metrics")]
+    {
+        let labels = [("group", group.to_owned()), ("topic", topic.to_owned()), ("partition", partition.to_string())];
+        metrics::gauge!("claim_check_partition_lag_records", &labels).set(gauges.lag as f64);
+        metrics::gauge!("claim_check_partition_blocked_seconds", &labels).set(gauges.blocked);
+        metrics::gauge!("claim_check_partition_held_seconds", &labels).set(gauges.held);
+        metrics::gauge!("claim_check_partition_downloading_seconds", &labels).set(gauges.downloading);
+    }
 }
 
 /// A whole payload went up or came down.

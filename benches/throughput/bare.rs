@@ -95,10 +95,10 @@ pub async fn producer(topic: &Topic) -> FutureProducer {
 }
 
 /// Sends `count` records, with fewer unacknowledged than would fill librdkafka's queue.
-pub async fn in_window<D: Future>(count: usize, send: impl AsyncFn() -> D, is_ok: fn(D::Output) -> bool) -> usize {
+pub async fn in_window<D: Future>(count: usize, send: impl AsyncFn(usize) -> D, is_ok: fn(D::Output) -> bool) -> usize {
     let mut deliveries: VecDeque<D> = VecDeque::new();
     for sent in 1..=count {
-        deliveries.push_back(send().await);
+        deliveries.push_back(send(sent - 1).await);
         while deliveries.len() > if sent < count { 50_000 } else { 0 } {
             assert!(is_ok(deliveries.pop_front().unwrap().await));
         }
@@ -108,7 +108,7 @@ pub async fn in_window<D: Future>(count: usize, send: impl AsyncFn() -> D, is_ok
 
 pub async fn produce(topic: &Topic, bytes: &[u8], count: usize) -> f64 {
     let producer = producer(topic).await;
-    let send = async || producer.send_result(topic.record().payload(bytes)).map_err(|(error, _)| error).unwrap();
+    let send = async |_| producer.send_result(topic.record().payload(bytes)).map_err(|(error, _)| error).unwrap();
     rate(async { in_window(count, send, |report| report.is_ok_and(|delivery| delivery.is_ok())).await * bytes.len() })
         .await
 }

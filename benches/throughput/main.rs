@@ -10,6 +10,7 @@ mod peer;
 #[allow(dead_code)]
 #[path = "../../tests/common/relay.rs"]
 mod relay;
+mod small;
 #[allow(dead_code)]
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
@@ -19,7 +20,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use rdkafka::admin::AdminOptions;
 
 use peer::Peer;
 use support::kafka::Topic;
@@ -57,11 +57,18 @@ async fn main() {
     }
     lab.beside_bare_store("2 MiB, filesystem", Place::filesystem, true).await;
     lab.small_records().await;
+    if services {
+        lab.many_topics().await;
+    }
     if let Some(file) = flags.iter().find_map(|flag| flag.strip_prefix("--chart=")) {
         std::fs::write(file, lab.table.chart()).unwrap();
     }
     #[cfg(all(feature = "zstd", feature = "encryption"))]
     lab.encodings().await;
+    if services {
+        lab.slow_application().await;
+        lab.blocked_partitions().await;
+    }
 }
 
 impl Lab {
@@ -153,31 +160,6 @@ impl Lab {
             compare(async || ours::stream(&source, &store).await, async || read(at_once).await).await.at(at_once);
         self.table.add(row, Some(produce), Some(consume));
         empty(&place).await;
-    }
-
-    async fn small_records(&mut self) {
-        const COUNT: usize = 200_000;
-        let Some(row) = self.table.row("1 KiB records", "bare rdkafka", [0.9, 0.9]) else { return };
-        let (store, bytes, topic) =
-            (kafka_claim_check::PayloadStore::in_memory(), &self.bytes[..1 << 10], self.topic().await);
-        let produce = compare(
-            async || ours::produce_small(&topic, &store, bytes, COUNT).await,
-            async || bare::produce(&topic, bytes, COUNT).await,
-        )
-        .await;
-        // The embedded broker keeps too little of a partition to time reading it.
-        if !self.services {
-            return self.table.add(row, Some(produce), None);
-        }
-        let consume = async |detach: bool| {
-            let ours = async || ours::consume(&topic, &store, 8 * COUNT).await;
-            compare(ours, async || bare::consume(&topic, 8 * COUNT, detach).await).await
-        };
-        self.table.add(row, Some(produce), Some(consume(false).await));
-        if let Some(row) = self.table.row("1 KiB records", "bare rdkafka, detaching each", [0.0, 0.0]) {
-            self.table.add(row, None, Some(consume(true).await));
-        }
-        topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap();
     }
 
     #[cfg(all(feature = "zstd", feature = "encryption"))]

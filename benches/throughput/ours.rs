@@ -5,12 +5,15 @@ use std::path::Path;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use kafka_claim_check::{ClaimCheckProducer, Payload, PayloadStore};
-use rdkafka::Offset;
 use rdkafka::util::Timeout;
+use rdkafka::{Message, Offset};
 
 use crate::bare::{CONSUMER, in_window, payload_bytes};
 use crate::support::kafka::{Topic, WAIT};
 use crate::table::rate;
+
+/// As many as a poll gives in Java by default.
+const BATCH: usize = 500;
 
 /// Connected, as the baselines are before their clocks start.
 async fn producer(topic: &Topic, store: &PayloadStore) -> ClaimCheckProducer {
@@ -31,7 +34,7 @@ pub async fn produce(topic: &Topic, store: &PayloadStore, bytes: &Bytes, count: 
 
 pub async fn produce_small(topic: &Topic, store: &PayloadStore, bytes: &[u8], count: usize) -> f64 {
     let producer = producer(topic, store).await;
-    let send = async || producer.enqueue(topic.record().payload(bytes)).await.unwrap();
+    let send = async |_| producer.enqueue(topic.record().payload(bytes)).await.unwrap();
     rate(async { in_window(count, send, |delivery| delivery.is_ok()).await * bytes.len() }).await
 }
 
@@ -50,6 +53,21 @@ pub async fn consume(topic: &Topic, store: &PayloadStore, count: usize) -> f64 {
     rate(async {
         consumer.assign(&topic.all_partitions(Offset::Offset(0))).unwrap();
         payload_bytes(count, async || consumer.recv().await.unwrap()).await
+    })
+    .await
+}
+
+pub async fn consume_in_batches(topic: &Topic, store: &PayloadStore, count: usize) -> f64 {
+    let consumer = topic.consumer(store, CONSUMER).build().unwrap();
+    consumer.fetch_watermarks(&topic.name, 0, WAIT).unwrap();
+    rate(async {
+        consumer.assign(&topic.all_partitions(Offset::Offset(0))).unwrap();
+        let (mut batch, mut left, mut bytes) = (Vec::new(), count, 0);
+        while left > 0 {
+            left -= consumer.recv_many(&mut batch, left.min(BATCH)).await.unwrap();
+            bytes += batch.drain(..).map(|message| message.payload().unwrap().len()).sum::<usize>();
+        }
+        bytes
     })
     .await
 }

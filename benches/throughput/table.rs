@@ -106,8 +106,11 @@ impl Table {
 
     /// `None` for a row that was not asked for.
     pub fn row(&self, work: &str, beside: &str, targets: [f64; 2]) -> Option<Row> {
-        let is_wanted = self.filters.iter().all(|word| work.contains(word) || beside.contains(word));
-        is_wanted.then(|| Row { work: work.to_owned(), beside: beside.to_owned(), targets })
+        self.wants(&format!("{work} {beside}")).then(|| Row { work: work.into(), beside: beside.into(), targets })
+    }
+
+    pub fn wants(&self, name: &str) -> bool {
+        self.filters.iter().all(|word| name.contains(word))
     }
 
     pub fn add(

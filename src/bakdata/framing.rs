@@ -8,9 +8,9 @@ use url::Url;
 
 use super::Bakdata;
 use super::codec::Codec;
+use crate::format::Contents;
 use crate::kafka::framing::header_size;
 use crate::kafka::headers;
-use crate::producer::Wire;
 use crate::reference::parse_uri;
 use crate::{Error, ErrorKind, Result};
 
@@ -51,13 +51,13 @@ impl Bakdata {
     }
 
     /// `uri` is where the value is stored, if it is.
-    pub(crate) fn frame(
+    pub(super) fn frame(
         &self,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         uri: Option<&str>,
         all: Option<OwnedHeaders>,
-    ) -> Wire {
+    ) -> Contents {
         let mut headers = without_flags(all);
         let mut frame = |name: &CStr, flag: u8, bytes: &[u8]| {
             if !self.use_headers {
@@ -72,11 +72,11 @@ impl Bakdata {
             Some(uri) => Some(frame(VALUE_FLAG, BACKED, rename_scheme(uri, "az://", "abs://").as_bytes())),
             None => value.map(|value| frame(VALUE_FLAG, INLINE, value)),
         };
-        Wire { key, value, headers }
+        Contents { key, value, headers }
     }
 
     /// The most that framing adds to a record.
-    pub(crate) fn overhead(&self) -> usize {
+    pub(super) fn flags_len(&self) -> usize {
         let of = |name: &CStr| if self.use_headers { header_size(name.count_bytes(), Some(1)) } else { 1 };
         of(VALUE_FLAG) + if self.keys { of(KEY_FLAG) } else { 0 }
     }

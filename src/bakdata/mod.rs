@@ -5,13 +5,15 @@ mod framing;
 mod reader;
 
 use object_store::path::Path;
+use rdkafka::message::OwnedHeaders;
 use url::Url;
 
 pub(crate) use framing::is_stored;
-pub(crate) use reader::{Claim, Reader};
+pub(crate) use reader::Reader;
 
+use crate::format::{Contents, Format};
 use crate::store::name::{ObjectId, is_collectable, topic_folder};
-use crate::{Error, Reference, Result};
+use crate::{Error, PayloadStore, Reference, Result};
 
 /// The format of bakdata's kafka-large-message-serde, which Kafka Streams and Connect users run.
 ///
@@ -46,8 +48,46 @@ impl Bakdata {
     }
 }
 
+impl Format for Bakdata {
+    fn check_store(&self, store: &PayloadStore) -> Result<()> {
+        check_writable(store.home().base.url(), store.settings().encodes())
+    }
+
+    /// Also refuses an object that cleanup would delete, since it does not read this format.
+    fn check_reference(&self, Reference { uri, encoding, .. }: &Reference) -> Result<()> {
+        if Path::from_url_path(uri.path()).is_ok_and(|path| is_collectable(&path)) {
+            let why = "a record in the bakdata format would not keep cleanup from deleting it. Send its bytes instead";
+            return Err(Error::invalid(format!("{uri} is an offloaded payload, and {why}")));
+        }
+        check_writable(uri, !encoding.is_plain())
+    }
+
+    fn overhead(&self) -> usize {
+        self.flags_len()
+    }
+
+    /// It has no date folder, which is what keeps cleanup away from it.
+    fn object_path(&self, topic: &str, id: ObjectId) -> Result<Path> {
+        Ok(topic_folder(topic)?.join("values").join(id.to_string()))
+    }
+
+    fn is_collected(&self) -> bool {
+        false
+    }
+
+    fn wrap(
+        &self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: Option<OwnedHeaders>,
+        reference: Option<&Reference>,
+    ) -> Contents {
+        self.frame(key, value, reference.map(Reference::uri), headers)
+    }
+}
+
 /// Refuses objects that the Java side could not read.
-pub(crate) fn check_writable(place: &Url, encoded: bool) -> Result<()> {
+fn check_writable(place: &Url, encoded: bool) -> Result<()> {
     if !["s3", "az", "gs"].contains(&place.scheme()) {
         return Err(Error::invalid(format!(
             "the bakdata format can name objects on S3, Azure and GCS, not in {place}"
@@ -57,20 +97,6 @@ pub(crate) fn check_writable(place: &Url, encoded: bool) -> Result<()> {
         return Err(Error::invalid("the bakdata format cannot describe this store's compression or encryption"));
     }
     Ok(())
-}
-
-/// Also refuses an object that cleanup would delete, since it does not read this format.
-pub(crate) fn check_reference(Reference { uri, encoding, .. }: &Reference) -> Result<()> {
-    if Path::from_url_path(uri.path()).is_ok_and(|path| is_collectable(&path)) {
-        let why = "a record in the bakdata format would not keep cleanup from deleting it. Send its bytes instead";
-        return Err(Error::invalid(format!("{uri} is an offloaded payload, and {why}")));
-    }
-    check_writable(uri, !encoding.is_plain())
-}
-
-/// It has no date folder, which is what keeps cleanup away from it.
-pub(crate) fn object_path(topic: &str, id: ObjectId) -> Result<Path> {
-    Ok(topic_folder(topic)?.join("values").join(id.to_string()))
 }
 
 /// Runs the parsers on any bytes.

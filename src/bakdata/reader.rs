@@ -11,15 +11,21 @@ use super::Bakdata;
 use super::codec::Codec;
 use super::framing::{Side, without_flags};
 use crate::budget::Budget;
-use crate::consumer::{Fetched, Record};
+use crate::format::{Claim, Contents, Downloaded, ForeignReader};
 use crate::store::{Chunks, Object, collect, transform};
-use crate::{PayloadStore, Result};
+use crate::{PayloadStore, Reference, Result};
 
 /// These records do not state their sizes, so the read-ahead buffer can bound only the number of their downloads.
 /// Their bytes have a budget here, taken once the store has told the size.
 pub(crate) struct Reader {
     format: Bakdata,
     store: PayloadStore,
+    lines: Arc<Lines>,
+}
+
+struct Lines {
+    /// What the read-ahead buffer charges for each download.
+    charge: usize,
     stored: Line,
     /// What a compressed object inflates to shows only as it is read, so that is counted afterwards.
     inflated: Line,
@@ -31,8 +37,8 @@ struct Line {
     turn: Arc<Mutex<()>>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Claim {
+struct Framed {
+    lines: Arc<Lines>,
     key: Side<Stored>,
     value: Side<Stored>,
 }
@@ -45,41 +51,76 @@ struct Stored {
 
 impl Reader {
     pub(crate) fn new(format: Bakdata, store: PayloadStore, memory_budget: usize) -> Self {
-        Self { format, store, stored: Line::new(memory_budget), inflated: Line::new(memory_budget) }
+        let charge = memory_budget / store.settings().concurrency;
+        let lines = Lines { charge, stored: Line::new(memory_budget), inflated: Line::new(memory_budget) };
+        Self { format, store, lines: Arc::new(lines) }
     }
+}
 
-    pub(crate) fn claim(&self, record: &Record) -> Result<Claim> {
-        let (key, value, codec) =
-            self.format.parse(record.key.as_deref(), record.value.as_deref(), record.headers.as_ref())?;
+impl ForeignReader for Reader {
+    fn claim(&self, Contents { key, value, headers }: &Contents) -> Result<Arc<dyn Claim>> {
+        let (key, value, codec) = self.format.parse(key.as_deref(), value.as_deref(), headers.as_ref())?;
         let locate = |side: Side| match side {
             Side::Plain => Ok(Side::Plain),
             Side::AfterFlagByte => Ok(Side::AfterFlagByte),
             Side::Stored(uri) => self.store.locate(&uri).map(|object| Side::Stored(Stored { object, codec })),
         };
-        Ok(Claim { key: locate(key)?, value: locate(value)? })
+        Ok(Arc::new(Framed { lines: self.lines.clone(), key: locate(key)?, value: locate(value)? }))
+    }
+}
+
+impl Claim for Framed {
+    fn download_bytes(&self, lazy: bool) -> Result<Option<usize>> {
+        Ok(self.downloads(lazy).iter().any(Option::is_some).then_some(self.lines.charge))
     }
 
-    pub(crate) fn fetch(&self, claim: &Claim, lazy: bool) -> BoxFuture<'static, Result<Fetched>> {
-        let [key, value] = claim.downloads(lazy).map(Option::<&Stored>::cloned);
+    fn download(self: Arc<Self>, lazy: bool) -> BoxFuture<'static, Result<Downloaded>> {
+        let [key, value] = self.downloads(lazy).map(Option::<&Stored>::cloned);
         let is_compressed = key.iter().chain(&value).any(|stored| stored.codec.is_some());
-        let (to_download, to_inflate) = (self.stored.join(), is_compressed.then(|| self.inflated.join()));
+        let (to_download, to_inflate) = (self.lines.stored.join(), is_compressed.then(|| self.lines.inflated.join()));
         async move {
             let (key, value) = (measure(key).await?, measure(value).await?);
             let (turn, budget) = to_download.await;
             // A payload, and the ranges that it is put together from.
-            let room = budget.take(key.iter().chain(&value).map(|(_, size)| size.saturating_mul(2)).sum()).await;
+            let permit = budget.take(key.iter().chain(&value).map(|(_, size)| size.saturating_mul(2)).sum()).await;
             drop(turn);
             let (key, value) = (download(key).await?, download(value).await?);
 
             let turn = OptionFuture::from(to_inflate).await;
             let (key, value) = (inflate(key).await?, inflate(value).await?);
-            let _room = match turn {
+            let _permit = match turn {
                 Some((_turn, budget)) => budget.take(key.iter().chain(&value).map(Vec::capacity).sum()).await,
-                None => room,
+                None => permit,
             };
-            Ok(Fetched { key, value, _room })
+            Ok(Downloaded { key, value, _permit })
         }
         .boxed()
+    }
+
+    fn unwrap(&self, contents: &mut Contents) {
+        for (side, bytes) in [(&self.key, &mut contents.key), (&self.value, &mut contents.value)] {
+            if let (Side::AfterFlagByte, Some(bytes)) = (side, bytes) {
+                bytes.remove(0);
+            }
+        }
+        contents.value.take_if(|_| self.is_stored());
+        contents.headers = without_flags(contents.headers.take());
+    }
+
+    fn chunks(&self, budget: Budget) -> Option<Chunks> {
+        let stored = self.value.stored()?.clone();
+        let open = async move {
+            stored.object.size().await.map(|size| stored.decode(stored.object.clone().chunks(size, budget)))
+        };
+        Some(stream::once(open).try_flatten().boxed())
+    }
+
+    fn is_stored(&self) -> bool {
+        self.value.stored().is_some()
+    }
+
+    fn reference(&self) -> Option<&Reference> {
+        None
     }
 }
 
@@ -100,34 +141,7 @@ impl Line {
     }
 }
 
-impl Claim {
-    pub(crate) fn needs_download(&self, lazy: bool) -> bool {
-        self.downloads(lazy).iter().any(Option::is_some)
-    }
-
-    /// Streams a stored value.
-    pub(crate) fn chunks(&self, budget: Budget) -> Option<Chunks> {
-        let stored = self.value.stored()?.clone();
-        let open = async move {
-            stored.object.size().await.map(|size| stored.decode(stored.object.clone().chunks(size, budget)))
-        };
-        Some(stream::once(open).try_flatten().boxed())
-    }
-
-    pub(crate) fn is_stored(&self) -> bool {
-        self.value.stored().is_some()
-    }
-
-    /// Removes the flags, which leaves the record as its sender made it.
-    pub(crate) fn unframe(&self, record: &mut Record) {
-        for (side, bytes) in [(&self.key, &mut record.key), (&self.value, &mut record.value)] {
-            if let (Side::AfterFlagByte, Some(bytes)) = (side, bytes) {
-                bytes.remove(0);
-            }
-        }
-        record.headers = without_flags(record.headers.take());
-    }
-
+impl Framed {
     /// The key and the value, as far as they are fetched before the record is handed over.
     fn downloads(&self, lazy: bool) -> [Option<&Stored>; 2] {
         [self.key.stored(), self.value.stored().filter(|_| !lazy)]

@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Offset, TopicPartitionList};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::log::{Event, Log, Position};
 use super::scanner::STALL_TIMEOUT;
 use crate::kafka::cluster::TIMEOUT;
-use crate::kafka::context::SharedContext;
+use crate::kafka::reader::{self, Reader, is_harmless};
 use crate::kafka::topics::Description;
 use crate::{Cluster, Error, ErrorKind, Result};
 
@@ -21,34 +21,15 @@ const TICK: Duration = Duration::from_millis(100);
 const PROBE_TICK: Duration = Duration::from_micros(200);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// These override the user's properties. `fetch.wait.max.ms` is not one: tiered storage needs that time for a read.
-const SETTINGS: [(&str, &str); 10] = [
-    // librdkafka assigns nothing without a group. This one is never joined, and nothing is committed for it.
-    ("group.id", "claim-check-scanner"),
-    ("enable.auto.commit", "false"),
-    ("enable.auto.offset.store", "false"),
-    // An open transaction may yet commit, and would hide every record behind it.
-    ("isolation.level", "read_uncommitted"),
-    // Any other policy passes over records in silence.
-    ("auto.offset.reset", "error"),
-    ("enable.partition.eof", "true"),
-    // A follower's log can end before the leader's.
-    ("client.rack", ""),
-    ("receive.message.max.bytes", "2147483647"),
-    // A scan never waits for more records, nor for a second once its queue has been full.
-    ("fetch.min.bytes", "1"),
-    ("fetch.queue.backoff.ms", "10"),
-];
-
 /// The probe fetches one batch at a time, and only near the end of a log.
 const PROBE_SETTINGS: [(&str, &str); 3] =
     [("max.partition.fetch.bytes", "1"), ("queued.min.messages", "1"), ("fetch.wait.max.ms", "1")];
 
 pub(super) struct Client {
     cluster: Cluster,
-    reader: BaseConsumer<SharedContext>,
+    reader: Reader,
     /// It also asks for offsets, which on the reader's connections would queue behind a fetch that waits for records.
-    probe: BaseConsumer<SharedContext>,
+    probe: Reader,
     cancelled: CancellationToken,
 }
 
@@ -58,8 +39,8 @@ impl Client {
         let cancelled = CancellationToken::new();
         let client = Self {
             cluster: cluster.clone(),
-            reader: cluster.consumer(&SETTINGS)?,
-            probe: cluster.consumer(&[&SETTINGS[..], &PROBE_SETTINGS].concat())?,
+            reader: cluster.reader(&[])?,
+            probe: cluster.reader(&PROBE_SETTINGS)?,
             cancelled: cancelled.clone(),
         };
         Ok((client, cancelled.drop_guard()))
@@ -159,23 +140,9 @@ impl Client {
     }
 
     fn ask_for_spans(&self, topics: &[(&str, usize)]) -> KafkaResult<Vec<Range<i64>>> {
-        serve_events(&self.probe);
-        let (starts, ends) = (self.offsets(topics, Offset::Beginning)?, self.offsets(topics, Offset::End)?);
-        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
-    }
-
-    /// Unlike `fetch_watermarks`, this asks each broker once, whatever the number of partitions.
-    fn offsets(&self, topics: &[(&str, usize)], which: Offset) -> KafkaResult<Vec<i64>> {
-        let each = || topics.iter().flat_map(|&(topic, partitions)| (0..partitions as i32).map(move |p| (topic, p)));
-        let answers = self.probe.offsets_for_times(list(each().map(|(topic, p)| (topic, p, which)))?, TIMEOUT)?;
-        let offset = |(topic, partition)| {
-            let answer = answers.find_partition(topic, partition);
-            match answer.map(|answer| answer.error().map(|()| answer.offset())).transpose()? {
-                Some(Offset::Offset(offset)) => Ok(offset),
-                _ => Err(KafkaError::OffsetFetch(Code::LeaderNotAvailable)),
-            }
-        };
-        each().map(offset).collect()
+        let each =
+            topics.iter().flat_map(|&(topic, partitions)| (0..partitions as i32).map(move |number| (topic, number)));
+        reader::spans(&self.probe, &each.collect::<Vec<_>>())
     }
 
     fn check_cancelled(&self) -> Result<()> {
@@ -188,32 +155,8 @@ pub(super) fn cancelled() -> Error {
     Error::new(ErrorKind::Closed, "the scan was cancelled")
 }
 
-fn assign(consumer: &BaseConsumer<SharedContext>, from: &[Position]) -> KafkaResult<()> {
-    serve_events(consumer);
-    consumer.assign(&list(from.iter().map(|at| (&*at.topic, at.partition, Offset::Offset(at.offset))))?)
-}
-
-/// With nothing assigned: serves a token refresh, and drops the errors of an earlier assignment.
-fn serve_events(consumer: &BaseConsumer<SharedContext>) {
-    while consumer.poll(Duration::from_millis(1)).is_some() {}
-}
-
-fn list<'a>(offsets: impl Iterator<Item = (&'a str, i32, Offset)>) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for (topic, partition, offset) in offsets {
-        // `add_partition_offset` would search the list each time.
-        list.add_partition(topic, partition).set_offset(offset)?;
-    }
-    Ok(list)
-}
-
-/// The client reconnects by itself, and needs no group.
-fn is_harmless(error: &KafkaError) -> bool {
-    use Code::{AllBrokersDown, BrokerTransportFailure, GroupAuthorizationFailed, OperationTimedOut, Resolve};
-    matches!(
-        error.rdkafka_error_code(),
-        Some(AllBrokersDown | BrokerTransportFailure | Resolve | OperationTimedOut | GroupAuthorizationFailed)
-    )
+fn assign(consumer: &Reader, from: &[Position]) -> KafkaResult<()> {
+    reader::assign(consumer, from.iter().map(|at| (&*at.topic, at.partition, at.offset)))
 }
 
 fn is_denied(error: &KafkaError) -> bool {

@@ -13,7 +13,7 @@ use rdkafka::message::OwnedMessage;
 use super::log::{Event, Log, Position};
 use super::mark::{Marker, Scope};
 use super::progress::Observer;
-use super::rule::{Rule, Verdict};
+use super::rule::{Decision, Rule};
 use crate::Result;
 use crate::kafka::topics::Description;
 use crate::store::name::ObjectId;
@@ -244,9 +244,9 @@ fn is_refused(seed: u64, rates: Rates) -> bool {
             return true;
         }
         for object in cluster.borrow_mut().step().live() {
-            assert_eq!(rule.judge(id(object)), Verdict::Referenced, "seed {seed}: object {object} is live");
+            assert_eq!(rule.judge(id(object)), Decision::Referenced, "seed {seed}: object {object} is live");
         }
-        assert_eq!(rule.judge(id(0)), Verdict::Garbage);
+        assert_eq!(rule.judge(id(0)), Decision::Garbage);
     }
     false
 }

@@ -13,7 +13,7 @@ pub(super) struct Rule {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Decision {
     Referenced,
     /// Its reference may still be on its way to Kafka.
     Young,
@@ -39,13 +39,13 @@ impl Rule {
         self.named.sort();
     }
 
-    pub(super) fn judge(&self, id: ObjectId) -> Verdict {
+    pub(super) fn judge(&self, id: ObjectId) -> Decision {
         if self.named.binary_search(&id).is_ok() {
-            Verdict::Referenced
+            Decision::Referenced
         } else if self.is_old(id.created()) {
-            Verdict::Garbage
+            Decision::Garbage
         } else {
-            Verdict::Young
+            Decision::Young
         }
     }
 
@@ -107,8 +107,8 @@ mod tests {
                 for (id, life) in &objects {
                     let needed = life.held.is_some_and(|(_, dropped)| dropped > began);
                     let old = life.created + GRACE < began;
-                    prop_assert_eq!(rule.judge(*id) == Verdict::Garbage, old && !needed, "{:?}", life);
-                    prop_assert!(!is_held(life) || rule.judge(*id) == Verdict::Referenced);
+                    prop_assert_eq!(rule.judge(*id) == Decision::Garbage, old && !needed, "{:?}", life);
+                    prop_assert!(!is_held(life) || rule.judge(*id) == Decision::Referenced);
                 }
             }
         }
@@ -116,6 +116,6 @@ mod tests {
 
     #[test]
     fn an_endless_grace_period_keeps_everything() {
-        assert_eq!(Rule::new(SystemTime::now(), Duration::MAX).judge(id(0, 0)), Verdict::Young);
+        assert_eq!(Rule::new(SystemTime::now(), Duration::MAX).judge(id(0, 0)), Decision::Young);
     }
 }

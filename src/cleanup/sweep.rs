@@ -7,7 +7,7 @@ use object_store::path::Path;
 
 use super::collected::Collected;
 use super::owner::{Ownership, WriterNotes};
-use super::rule::{Rule, Verdict};
+use super::rule::{Decision, Rule};
 use crate::store::name::{Day, ObjectId};
 use crate::store::{File, Folder};
 use crate::{Error, ErrorKind, PayloadStore, Result};
@@ -72,7 +72,7 @@ impl Sweep {
     pub(super) async fn delete_batch(&mut self, rule: &Rule) -> Result<()> {
         let mut doomed = Vec::new();
         for (id, size) in self.garbage.drain(self.garbage.len().saturating_sub(BATCH)..) {
-            if rule.judge(id) == Verdict::Garbage {
+            if rule.judge(id) == Decision::Garbage {
                 doomed.push(self.folder.path_of(id));
             } else {
                 self.report.garbage.remove(size);
@@ -115,15 +115,15 @@ impl Sweep {
                 }
                 File::Temporary { .. } => {}
                 File::Object { id, size } => match rule.judge(id) {
-                    Verdict::Referenced => {
+                    Decision::Referenced => {
                         self.report.referenced.add(size);
                         self.occupied.insert(id.day());
                     }
-                    Verdict::Young => {
+                    Decision::Young => {
                         self.report.young.add(size);
                         self.occupied.insert(id.day());
                     }
-                    Verdict::Garbage => {
+                    Decision::Garbage => {
                         self.report.garbage.add(size);
                         self.garbage.push((id, size));
                     }

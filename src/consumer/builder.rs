@@ -3,29 +3,33 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{Consumer, ConsumerContext, DefaultConsumerContext, StreamConsumer};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
-use super::buffer::{Buffer, Limits};
-use super::claim::Resolver;
-use super::engine::{DoneWhen, Engine, State};
-use super::poll::Signal;
-use super::waits::Waits;
+use super::buffer::Buffer;
+use super::driver::Driver;
+use super::lookup::Lookups;
+use super::prefetch::Limits;
+use super::resolver::Resolver;
+use super::shared::{DoneWhen, Shared, State};
 use super::{ClaimCheckConsumer, LazyConsumer};
 use crate::budget::Budget;
-use crate::kafka::log::DebugLog;
+use crate::format::ForeignReader;
+use crate::kafka::context::SharedContext;
 use crate::kafka::{config, properties};
 use crate::{Error, PayloadStore, Result};
 
 const AUTO_STORE: &str = "enable.auto.offset.store";
 
-/// Far enough ahead to find the next references among small records, and few enough to keep their tasks small.
-const MAX_RECORDS_AHEAD: usize = 10_000;
+/// One partition gets up to half, which is far enough ahead to find the next references among small records.
+const MAX_RECORDS_AHEAD: usize = 20_000;
+
+/// Makes a foreign format's reader, for a store and a memory budget.
+type NewReader = Box<dyn FnOnce(&PayloadStore, usize) -> Box<dyn ForeignReader> + Send + Sync>;
 
 /// Options for a [`ClaimCheckConsumer`]. The defaults suit production.
 #[must_use]
@@ -35,8 +39,7 @@ pub struct ConsumerBuilder<C: ConsumerContext + 'static = DefaultConsumerContext
     memory_budget: usize,
     manage_offsets: bool,
     accept_auto_store: bool,
-    #[cfg(feature = "bakdata")]
-    bakdata: Option<crate::Bakdata>,
+    foreign: Option<NewReader>,
 }
 
 pub(super) enum Source<C: ConsumerContext + 'static> {
@@ -46,21 +49,13 @@ pub(super) enum Source<C: ConsumerContext + 'static> {
 
 impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
     pub(super) fn new(source: Source<C>, store: PayloadStore) -> Self {
-        Self {
-            source,
-            store,
-            memory_budget: 128 << 20,
-            manage_offsets: false,
-            accept_auto_store: false,
-            #[cfg(feature = "bakdata")]
-            bakdata: None,
-        }
+        Self { source, store, memory_budget: 128 << 20, manage_offsets: false, accept_auto_store: false, foreign: None }
     }
 
     /// The memory for records read ahead and their downloads. Default: 128 MiB, twice librdkafka's own queue.
     ///
-    /// A payload that is larger is downloaded alone. A lazy consumer spends the budget on ranges read
-    /// ahead, and each of its readers has one range on top.
+    /// A payload that is larger is downloaded with at most an eighth of the budget beside it, and each partition may hold
+    /// one record on top. A lazy consumer spends the budget on ranges read ahead, and each of its readers has one range on top.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self
@@ -88,7 +83,8 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
     /// payloads have another, and the one being decompressed comes on top.
     #[cfg(feature = "bakdata")]
     pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
-        self.bakdata = Some(format);
+        self.foreign =
+            Some(Box::new(|store, budget| Box::new(crate::bakdata::Reader::new(format, store.clone(), budget))));
         self
     }
 
@@ -114,8 +110,9 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
     fn assemble<M>(self, lazy: bool) -> Result<ClaimCheckConsumer<C, M>> {
         let runtime =
             Handle::try_current().map_err(|_| Error::invalid("a consumer must be made inside a tokio runtime"))?;
-        let (client, took_over) = self.source.open()?;
-        if config::read(client.client(), c"group.id").is_none_or(|group| group.is_empty()) {
+        let (client, properties, took_over) = self.source.open()?;
+        let group = config::read(client.client(), c"group.id").unwrap_or_default();
+        if group.is_empty() {
             return Err(Error::invalid("librdkafka needs a `group.id`, even to assign partitions by hand"));
         }
         let auto_store: bool = config::effective(client.client(), c"enable.auto.offset.store")?;
@@ -129,57 +126,46 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         let max_poll_interval = Duration::from_millis(config::effective(client.client(), c"max.poll.interval.ms")?);
 
         let for_reads = if lazy { self.memory_budget - self.memory_budget / 8 } else { 0 };
-        let records = if done_when == DoneWhen::Polled { 1 } else { MAX_RECORDS_AHEAD };
-        let buffer = Buffer::new(Limits { bytes: self.memory_budget - for_reads, records });
-        let concurrency = self.store.settings().concurrency;
+        let limits = Limits {
+            bytes: self.memory_budget - for_reads,
+            items: if done_when == DoneWhen::Polled { 1 } else { MAX_RECORDS_AHEAD },
+            concurrency: self.store.settings().concurrency,
+        };
+        let buffer = Buffer::new(limits, Duration::from_secs(1).min(max_poll_interval / 4));
         let resolver = Resolver {
-            #[cfg(feature = "bakdata")]
-            bakdata: self.bakdata.map(|format| {
-                let reader = crate::bakdata::Reader::new(format, self.store.clone(), self.memory_budget);
-                (reader, self.memory_budget / concurrency)
-            }),
+            foreign: self.foreign.map(|new_reader| new_reader(&self.store, self.memory_budget)),
             store: self.store,
             lazy: lazy.then(|| Budget::new(for_reads)),
-            download_slots: Arc::new(Semaphore::new(concurrency)),
         };
-        let (signal, context, client) = (Arc::<Signal>::default(), client.context().clone(), Arc::new(client));
-        let engine = Arc::new(Engine {
-            debug_log: Mutex::new(DebugLog::divert(&client)),
-            client: RwLock::new(Some(client)),
-            state: Mutex::new(State {
-                buffer,
-                last_poll: Instant::now(),
-                dropped: Vec::new(),
-                has_acknowledged: false,
-                is_closed: false,
-            }),
-            waker: signal.clone().into(),
-            signal,
-            waits: Waits::new(),
+        let (context, client) = (client.context().clone(), Arc::new(client));
+        let shared = Arc::new(Shared {
+            state: Mutex::new(State::new(client.clone(), buffer, done_when)),
+            driver: Driver::new(client.clone()),
             resolver,
+            lookups: Lookups::new(properties, SharedContext::sharing(context.clone())),
             done_when,
-            poll_period: Duration::from_secs(1).min(max_poll_interval / 4),
             runtime,
-            polling: Default::default(),
             committing: Default::default(),
             expired: Default::default(),
         });
-        engine.follow_assignment(&*engine.client()?);
-        Ok(ClaimCheckConsumer { engine, context, message: PhantomData })
+        shared.follow_assignment(&client);
+        #[cfg(feature = "metrics")]
+        shared.runtime.spawn(super::gauges::report(Arc::downgrade(&shared), group));
+        Ok(ClaimCheckConsumer { shared, context, message: PhantomData })
     }
 }
 
 impl<C: ConsumerContext + 'static> Source<C> {
-    /// The client, and whether its job of storing offsets has been taken from it.
-    fn open(self) -> Result<(StreamConsumer<C>, bool)> {
+    /// The client, its properties, and whether its job of storing offsets has been taken from it.
+    fn open(self) -> Result<(StreamConsumer<C>, ClientConfig, bool)> {
         match self {
-            Self::Existing(client) => Ok((client, false)),
+            Self::Existing(client) => config::of_connection(client.client()).map(|config| (client, config, false)),
             Self::Config(mut config, context) => {
                 // librdkafka has several spellings of `true`, so it does the reading.
                 let auto_store =
                     properties::parse(&config)?.get(AUTO_STORE).map_err(config::rejected)?.starts_with("true");
                 let client = config.set(AUTO_STORE, "false").create_with_context(context).map_err(config::rejected)?;
-                Ok((client, auto_store))
+                Ok((client, config, auto_store))
             }
         }
     }

@@ -6,23 +6,20 @@ use std::sync::atomic::Ordering;
 use std::task::Context;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, TryStreamExt};
 use rdkafka::message::{OwnedHeaders, OwnedMessage};
 use rdkafka::{Message, Timestamp};
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::buffer::{Address, PartitionId};
-use super::claim::Unread;
-use super::receipt::Receipt;
+use super::ack::Acker;
+use super::lookup::Question;
 use super::record::Record;
-use crate::store::{Chunks, Watcher};
-use crate::{Error, ErrorKind, PayloadReader, Reference};
+use super::resolver::Stored;
+use crate::store::{Chunks, ReadObserver};
+use crate::{ErrorKind, PayloadReader, Reference};
 
 /// How often a read in progress polls the Kafka client.
 const HEARTBEAT: Duration = Duration::from_millis(200);
-
-/// How long a read waits for Kafka to say whether it still holds a record whose object is missing.
-const EXPLAIN_WITHIN: Duration = Duration::from_secs(30);
 
 /// A record from a [`LazyConsumer`](crate::LazyConsumer): stream its payload, save it, or ignore it.
 ///
@@ -30,8 +27,8 @@ const EXPLAIN_WITHIN: Duration = Duration::from_secs(30);
 /// To test a handler, make one [from](From) an [`OwnedMessage`].
 pub struct LazyMessage {
     pub(super) record: Record,
-    pub(super) unread: Option<Unread>,
-    pub(super) receipt: Option<Arc<Receipt>>,
+    pub(super) stored: Option<Stored>,
+    pub(super) acker: Option<Arc<Acker>>,
 }
 
 impl LazyMessage {
@@ -42,16 +39,13 @@ impl LazyMessage {
     /// done, and its partition's offset stays behind it: read it again, or [`ack`](Self::ack) it to pass over it.
     /// [`Expired`](ErrorKind::Expired) is no such failure.
     pub fn reader(&self) -> Option<PayloadReader> {
-        let (chunks, size) = match (&self.unread, &self.record.value) {
-            (Some(unread), _) => (unread.chunks(), unread.size()),
-            (None, Some(value)) => (stream::once(future::ok(value.clone().into())).boxed(), Some(value.len() as u64)),
-            (None, None) => return None,
-        };
-        let chunks = match &self.receipt {
-            Some(receipt) => explain_if_missing(receipt.clone(), self.partition_id(), chunks),
+        let stored = self.stored.as_ref().and_then(|stored| Some((stored.chunks()?, stored.size())));
+        let (chunks, size) = stored.or_else(|| self.record.value_as_chunks())?;
+        let chunks = match &self.acker {
+            Some(acker) => explain_if_missing(acker.clone(), Question::about(&self.record), chunks),
             None => chunks,
         };
-        let heartbeat = self.receipt.clone().map(|receipt| Box::new(Heartbeat { receipt, timer: None }) as _);
+        let heartbeat = self.acker.clone().map(|acker| Box::new(Heartbeat { acker, timer: None }) as _);
         Some(PayloadReader::new(chunks, size, heartbeat))
     }
 
@@ -59,17 +53,17 @@ impl LazyMessage {
     ///
     /// Give a clone to [`send_payload`](crate::ClaimCheckProducer::send_payload) to pass the payload on unread.
     pub fn reference(&self) -> Option<&Reference> {
-        self.unread.as_ref()?.reference()
+        self.stored.as_ref()?.reference()
     }
 
     /// Marks this one record done, as [`ClaimCheckMessage::ack`](crate::ClaimCheckMessage::ack) does.
     pub fn ack(&self) {
-        self.receipt.iter().for_each(|receipt| receipt.ack());
+        self.acker.iter().for_each(|acker| acker.ack());
     }
 
     /// The record's key.
     pub fn key(&self) -> Option<&[u8]> {
-        self.record.key.as_deref()
+        self.record.contents.key.as_deref()
     }
 
     /// The record's topic.
@@ -94,18 +88,14 @@ impl LazyMessage {
 
     /// The record's headers, without the one that marks a reference.
     pub fn headers(&self) -> Option<&OwnedHeaders> {
-        self.record.headers.as_ref()
-    }
-
-    fn partition_id(&self) -> PartitionId {
-        PartitionId { topic: self.record.topic.clone(), number: self.record.partition }
+        self.record.contents.headers.as_ref()
     }
 }
 
 /// An inline message that belongs to no consumer, for tests.
 impl From<OwnedMessage> for LazyMessage {
     fn from(message: OwnedMessage) -> Self {
-        Self { record: Record::copy(&message, message.topic().into()), unread: None, receipt: None }
+        Self { record: Record::copy(&message, message.topic().into()), stored: None, acker: None }
     }
 }
 
@@ -117,11 +107,11 @@ impl fmt::Debug for LazyMessage {
 
 /// It beats only when the reader is polled, so a stuck application still trips `max.poll.interval.ms`.
 struct Heartbeat {
-    receipt: Arc<Receipt>,
+    acker: Arc<Acker>,
     timer: Option<Interval>,
 }
 
-impl Watcher for Heartbeat {
+impl ReadObserver for Heartbeat {
     fn polled(&mut self, cx: &mut Context<'_>) {
         // The first poll beats too, or a long run of short reads never would.
         let mut is_due = self.timer.is_none();
@@ -133,29 +123,25 @@ impl Watcher for Heartbeat {
         while timer.poll_tick(cx).is_ready() {
             is_due = true;
         }
-        if is_due && let Some(origin) = self.receipt.origin.upgrade() {
-            origin.keep_alive();
+        if is_due {
+            self.acker.consumer.clone().keep_alive();
         }
     }
 
     fn owes_payload(&mut self, owes: bool) {
-        self.receipt.read_failed.store(owes, Ordering::Relaxed);
+        self.acker.read_failed.store(owes, Ordering::Relaxed);
     }
 }
 
-fn explain_if_missing(receipt: Arc<Receipt>, partition: PartitionId, chunks: Chunks) -> Chunks {
+fn explain_if_missing(acker: Arc<Acker>, question: Question, chunks: Chunks) -> Chunks {
     let explained = chunks.or_else(move |error| {
-        let (receipt, partition) = (receipt.clone(), partition.clone());
+        let (consumer, epoch, question) = (acker.consumer.clone(), acker.token.epoch, question.clone());
         async move {
-            Err(if error.kind() == ErrorKind::Missing { explain(&receipt, partition, error).await } else { error })
+            match error.kind() {
+                ErrorKind::Missing => Err(consumer.explain_missing(epoch, question, error).await),
+                _ => Err(error),
+            }
         }
     });
     explained.boxed()
-}
-
-async fn explain(receipt: &Receipt, partition: PartitionId, missing: Error) -> Error {
-    let Some(origin) = receipt.origin.upgrade() else { return missing };
-    let address = Address { tenure: receipt.stub.tenure, offset: receipt.stub.span.end - 1 };
-    let explained = tokio::time::timeout(EXPLAIN_WITHIN, origin.explain_missing(partition, address, missing.clone()));
-    explained.await.unwrap_or_else(|_| super::expiry::undecided(missing))
 }

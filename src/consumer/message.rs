@@ -6,8 +6,10 @@ use bytes::Bytes;
 use rdkafka::message::{OwnedHeaders, OwnedMessage};
 use rdkafka::{Message, Timestamp};
 
-use super::receipt::Receipt;
+use super::ack::Acker;
 use super::record::Record;
+use super::resolver::Stored;
+use crate::Reference;
 
 /// A record as it was sent, whether it travelled inline or through the store.
 ///
@@ -15,7 +17,8 @@ use super::record::Record;
 /// To test a handler, make one [from](From) an [`OwnedMessage`].
 pub struct ClaimCheckMessage {
     pub(super) record: Record,
-    pub(super) receipt: Option<Receipt>,
+    pub(super) stored: Option<Box<Stored>>,
+    pub(super) acker: Option<Acker>,
 }
 
 impl ClaimCheckMessage {
@@ -24,7 +27,21 @@ impl ClaimCheckMessage {
     /// The stored offset moves to the end of the unbroken run of done records. Once the partition has
     /// been revoked or moved by a seek, this does nothing.
     pub fn ack(&self) {
-        self.receipt.iter().for_each(Receipt::ack);
+        self.acker.iter().for_each(Acker::ack);
+    }
+
+    /// The reference that the record carried, if its payload came through the store.
+    ///
+    /// To forward the record, as to a dead-letter topic, give a clone of this to
+    /// [`send_payload`](crate::ClaimCheckProducer::send_payload). Sending the payload would store a second copy, which is
+    /// encrypted only if that producer's store encrypts.
+    pub fn reference(&self) -> Option<&Reference> {
+        self.stored.as_ref()?.reference()
+    }
+
+    /// A copy that is `Clone`, with the payload in it. It cannot be acknowledged, and dropping it marks nothing done.
+    pub fn detach(&self) -> OwnedMessage {
+        self.record.to_message()
     }
 
     /// The payload, without a copy. `None` for a tombstone.
@@ -37,18 +54,18 @@ impl ClaimCheckMessage {
 
     /// The payload, without a copy, and the means to mark the record done later.
     pub fn into_parts(self) -> (Option<Bytes>, Ack) {
-        (self.record.value.map(Bytes::from), Ack(self.receipt))
+        (self.record.contents.value.map(Bytes::from), Ack(self.acker))
     }
 }
 
 /// Stands in for a message that has given its payload up. Dropping it is dropping the message.
 #[must_use]
-pub struct Ack(Option<Receipt>);
+pub struct Ack(Option<Acker>);
 
 impl Ack {
     /// As [`ClaimCheckMessage::ack`].
     pub fn ack(&self) {
-        self.0.iter().for_each(Receipt::ack);
+        self.0.iter().for_each(Acker::ack);
     }
 }
 
@@ -62,16 +79,16 @@ impl Message for ClaimCheckMessage {
     type Headers = OwnedHeaders;
 
     fn key(&self) -> Option<&[u8]> {
-        self.record.key.as_deref()
+        self.record.contents.key.as_deref()
     }
 
     fn payload(&self) -> Option<&[u8]> {
-        self.record.value.as_deref()
+        self.record.contents.value.as_deref()
     }
 
     #[allow(unsafe_code, reason = "the trait declares it so, and the body is safe")]
     unsafe fn payload_mut(&mut self) -> Option<&mut [u8]> {
-        self.record.value.as_deref_mut()
+        self.record.contents.value.as_deref_mut()
     }
 
     fn topic(&self) -> &str {
@@ -91,14 +108,14 @@ impl Message for ClaimCheckMessage {
     }
 
     fn headers(&self) -> Option<&OwnedHeaders> {
-        self.record.headers.as_ref()
+        self.record.contents.headers.as_ref()
     }
 }
 
 /// A message that belongs to no consumer, for tests. Acknowledging it does nothing.
 impl From<OwnedMessage> for ClaimCheckMessage {
     fn from(message: OwnedMessage) -> Self {
-        Self { record: Record::copy(&message, message.topic().into()), receipt: None }
+        Self { record: Record::copy(&message, message.topic().into()), stored: None, acker: None }
     }
 }
 

@@ -1,44 +1,57 @@
 //! The consumer: downloads that run ahead, and offsets that never do.
 //!
-//! `buffer` decides, without I/O. `poll` feeds it from the Kafka client, `engine` runs its downloads and hands its
-//! records over, and `partitions` and `offsets` are rdkafka's other calls, kept in step with it.
+//! Three parts decide, without I/O: `prefetch` which download runs, `offsets` which records are done, and `buffer`
+//! when to poll or pause. `driver` is the only code that polls, pauses or moves the Kafka client. `receive` hands the
+//! records over, and `partitions` and `commit` are rdkafka's other calls.
 
+mod ack;
+mod any;
 mod buffer;
 mod builder;
-mod claim;
-mod engine;
+mod commit;
+mod download;
+mod driver;
 mod error;
-mod expiry;
+#[cfg(feature = "metrics")]
+mod gauges;
+mod health;
 mod lazy;
+mod lookup;
 mod message;
+#[cfg(test)]
+mod model;
 mod offsets;
 mod partitions;
-mod poll;
-mod receipt;
+mod pauses;
+mod prefetch;
+mod receive;
 mod record;
-mod waits;
+mod resolver;
+mod shared;
+mod turns;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures::{Stream, StreamExt, future, stream};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, stream};
 use rdkafka::consumer::{ConsumerContext, DefaultConsumerContext, StreamConsumer};
 use rdkafka::{ClientConfig, Message};
 
+pub use any::{AnyMessage, Envelope};
 pub use builder::ConsumerBuilder;
 pub use error::RecvError;
+pub use health::{PartitionHealth, PartitionState};
 pub use lazy::LazyMessage;
 pub use message::{Ack, ClaimCheckMessage};
 
-#[cfg(feature = "bakdata")]
-pub(crate) use {claim::Fetched, record::Record};
-
 use crate::{ErrorKind, PayloadStore, Result};
-use buffer::Stub;
+use any::Received;
 use builder::Source;
-use engine::{Engine, Handover};
+use shared::Shared;
 
 /// A [`StreamConsumer`] that turns references back into payloads.
 ///
@@ -52,13 +65,15 @@ use engine::{Engine, Handover};
 /// | `true` | `false` | when it is handed over |
 /// | `false` | either | only once it is acknowledged: for concurrent handlers that can fail |
 ///
+/// A message that is dropped in a panic is not done.
+///
 /// Rebalance callbacks work as before, and may commit with `commit_consumer_state`. The `BaseConsumer` that they
 /// get is ahead of the application: do not poll it, commit its `position`, or move a partition that stays assigned.
 /// They run within `recv`, or on a blocking thread during a lazy read.
 ///
 /// Dropping the consumer blocks until it has left its group, as in rdkafka. [`close`](Self::close) does not.
 pub struct ClaimCheckConsumer<C: ConsumerContext + 'static = DefaultConsumerContext, M = ClaimCheckMessage> {
-    engine: Arc<Engine<C>>,
+    shared: Arc<Shared<C>>,
     context: Arc<C>,
     message: PhantomData<fn() -> M>,
 }
@@ -139,14 +154,45 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     ///
     /// It is cancel safe: no record is lost, and downloads go on.
     pub async fn recv(&self) -> Result<M, RecvError> {
-        self.engine.recv().await.map(M::new)
+        self.shared.recv(1).await.map(M::from_handover)
+    }
+
+    /// Waits for the next record, and appends it to `batch` with those that are ready behind it, up to `limit` in all.
+    ///
+    /// Gives the number appended, which is zero only if `limit` is. For marking dropped records done, it is one `recv`.
+    ///
+    /// # Errors
+    ///
+    /// As [`recv`](Self::recv), and nothing is appended then. An error behind some records is left for the next call.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe: dropped early, it has appended nothing.
+    pub async fn recv_many(&self, batch: &mut Vec<M>, limit: usize) -> Result<usize, RecvError> {
+        let before = batch.len();
+        if limit > 0 {
+            batch.push(M::from_handover(self.shared.recv(limit).await?));
+            self.shared.recv_ready(limit - 1, |handover| batch.push(M::from_handover(handover)));
+        }
+        Ok(batch.len() - before)
     }
 
     /// What [`recv`](Self::recv) gives, until the consumer is closed.
     pub fn stream(&self) -> impl Stream<Item = Result<M, RecvError>> + Send + Unpin + '_ {
-        let is_open =
-            |next: &Result<M, RecvError>| !next.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed);
-        stream::repeat(self).then(Self::recv).take_while(move |next| future::ready(is_open(next))).boxed()
+        Self::until_closed(self)
+    }
+
+    /// Like [`stream`](Self::stream), but it owns the consumer, so it can be spawned. Keep a clone of the `Arc` to close it.
+    pub fn stream_owned(self: Arc<Self>) -> impl Stream<Item = Result<M, RecvError>> + Send + Unpin + 'static {
+        Self::until_closed(self)
+    }
+
+    fn until_closed<'a>(consumer: impl Deref<Target = Self> + Send + 'a) -> BoxStream<'a, Result<M, RecvError>> {
+        let next = stream::unfold(consumer, |consumer| async move {
+            let next = consumer.recv().await;
+            (!next.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed)).then_some((next, consumer))
+        });
+        next.fuse().boxed()
     }
 }
 
@@ -155,21 +201,34 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
     ///
     /// `false` if that record no longer blocks a partition of this consumer, or the error has none.
     pub fn skip(&self, error: &RecvError) -> bool {
-        let (Some(record), Ok(client)) = (error.record(), self.engine.client()) else { return false };
-        self.engine.change(|buffer| {
-            let skipped = buffer.skip(record.topic(), record.partition(), record.offset());
-            skipped.inspect(|stub| self.engine.store_offset(&client, buffer.finish(*stub))).is_some()
+        let Some(record) = error.record() else { return false };
+        self.shared.change(|state, now| {
+            let skipped = state.buffer.skip(record.topic(), record.partition(), record.offset(), now);
+            skipped.map(|token| state.finish(token, now)).is_some()
         })
     }
 
-    /// The latest error of each partition that a record blocks: for a health check.
+    /// The latest error of each partition that a record blocks. [`health`](Self::health) tells more.
     pub fn blocked(&self) -> Vec<RecvError> {
-        self.engine.state.lock().buffer.blocked().cloned().collect()
+        let buffer = &self.shared.state.lock().buffer;
+        buffer
+            .partitions()
+            .filter_map(|partition| buffer.prefetcher.blocked_by(partition.epoch.lane).cloned())
+            .collect()
+    }
+
+    /// How each assigned partition is doing, in order of topic and number. It asks no broker, so a probe can call it often.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](ErrorKind::Closed).
+    pub fn health(&self) -> Result<Vec<PartitionHealth>> {
+        self.shared.health()
     }
 
     /// How often a record's object was missing because Kafka had dropped the record since it was fetched.
     pub fn expired_records(&self) -> u64 {
-        self.engine.expired.load(Ordering::Relaxed)
+        self.shared.expired.load(Ordering::Relaxed)
     }
 
     /// The rdkafka context.
@@ -179,54 +238,19 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
 
     /// The store that payloads come from.
     pub fn store(&self) -> &PayloadStore {
-        &self.engine.resolver.store
-    }
-
-    /// Ends the downloads, and every `recv`.
-    fn take_client(&self) -> Option<Arc<StreamConsumer<C>>> {
-        self.engine.state.lock().is_closed = true;
-        self.engine.debug_log.lock().take();
-        let client = self.engine.client.write().take();
-        self.engine.change(|buffer| buffer.assign(&Default::default()));
-        client
+        &self.shared.resolver.store
     }
 }
 
-/// The client goes now, even if a download or an acknowledgement holds the engine for a moment longer.
+/// The client goes now, even if a download or an acknowledgement holds the rest for longer.
 impl<C: ConsumerContext + 'static, M> Drop for ClaimCheckConsumer<C, M> {
     fn drop(&mut self) {
-        self.take_client();
+        self.shared.close();
     }
 }
 
 impl<C: ConsumerContext + 'static, M> fmt::Debug for ClaimCheckConsumer<C, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClaimCheckConsumer").field("store", &self.engine.resolver.store).finish_non_exhaustive()
-    }
-}
-
-/// [`ClaimCheckMessage`] or [`LazyMessage`].
-trait Received: Send + 'static {
-    fn new(handover: Handover) -> Self;
-    fn stub(&self) -> Option<Stub>;
-}
-
-impl Received for ClaimCheckMessage {
-    fn new(Handover { record, receipt, .. }: Handover) -> Self {
-        Self { record, receipt: Some(receipt) }
-    }
-
-    fn stub(&self) -> Option<Stub> {
-        self.receipt.as_ref().map(|receipt| receipt.stub)
-    }
-}
-
-impl Received for LazyMessage {
-    fn new(Handover { record, unread, receipt }: Handover) -> Self {
-        Self { record, unread, receipt: Some(Arc::new(receipt)) }
-    }
-
-    fn stub(&self) -> Option<Stub> {
-        self.receipt.as_ref().map(|receipt| receipt.stub)
+        f.debug_struct("ClaimCheckConsumer").field("store", &self.shared.resolver.store).finish_non_exhaustive()
     }
 }

@@ -1,153 +1,182 @@
-//! Storing and committing offsets, and leaving the group.
+//! Which of a partition's records are done, and so which offset may be stored. No I/O.
 
-use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use rdkafka::consumer::{CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata, StreamConsumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::util::Timeout;
-use rdkafka::{Offset, TopicPartitionList};
+use crate::kafka::offsets::{NO_LEADER_EPOCH, Position};
 
-use super::buffer::{PartitionId, Stub};
-use super::engine::{DoneWhen, Engine, State};
-use super::{ClaimCheckConsumer, Received};
-use crate::{Error, ErrorKind, Result, task};
+/// The offsets that one record accounts for: its own, and any gap that compaction or a transaction left before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Span {
+    start: i64,
+    end: Mark,
+}
 
-const CLOSE_WITHIN: Duration = Duration::from_secs(15);
+/// A point between two records that were handed over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Mark {
+    /// The offset, shifted so that it never goes back, even when the log does.
+    index: i64,
+    position: Position,
+}
 
-/// These mean what they mean on rdkafka's [`Consumer`], and block as they do there. They fail with the
-/// Kafka client's error, or with [`Closed`](crate::ErrorKind::Closed).
-#[allow(private_bounds, reason = "only the two message types")]
-impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
-    /// Marks this record and all before it done. After a revoke or a seek it does nothing.
-    pub fn store_offset_from_message(&self, message: &M) -> Result<()> {
-        self.finish_through(message.stub()).map(drop)
-    }
+/// It keeps the done stretches rather than the open records, so it stays small if nothing is ever marked done.
+#[derive(Debug, Default)]
+pub(super) struct Offsets {
+    /// The end of the last record handed over.
+    handed_over: Option<Mark>,
+    /// The end of the unbroken run of done records. Before any is, the start of the first record.
+    done: Option<Mark>,
+    /// Done stretches beyond that run, by their start. No two touch.
+    islands: BTreeMap<i64, Mark>,
+    /// The end of the furthest record that the application has committed by name.
+    committed: Option<Mark>,
+    /// Where the log last went back: the index at that moment, and the start of the first new record.
+    cut: Option<Mark>,
+}
 
-    /// Marks this record and all before it done, and commits.
-    ///
-    /// After a revoke or a seek it fails with `AssignmentLost`, rather than move the group back.
-    pub fn commit_message(&self, message: &M, mode: CommitMode) -> Result<()> {
-        let _committing = self.engine.committing.lock();
-        let mut done = self.finish_through(message.stub())?;
-        if let (DoneWhen::HandedOver, Some(stub), Some((_, offset))) =
-            (self.engine.done_when, message.stub(), &mut done)
-        {
-            // Later records count as done too, and their work may not be.
-            *offset = self.engine.state.lock().buffer.commit_through(stub);
-        }
-        self.asking("cannot commit", |client| {
-            let (partition, offset) = done.ok_or(KafkaError::ConsumerCommit(RDKafkaErrorCode::AssignmentLost))?;
-            let mut list = TopicPartitionList::with_capacity(1);
-            list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(offset))?;
-            client.commit(&list, mode)
-        })
-    }
-
-    /// Marks the records up to and including `offset` done, as far as they have been handed over.
-    pub fn store_offset(&self, topic: &str, partition: i32, offset: i64) -> Result<()> {
-        let client = self.engine.client()?;
-        let State { buffer, has_acknowledged, .. } = &mut *self.engine.state.lock();
-        *has_acknowledged = true;
-        let done =
-            buffer.tenure(topic, partition).and_then(|tenure| buffer.finish_through(tenure, offset.saturating_add(1)));
-        self.engine.store_offset(&client, done);
-        Ok(())
-    }
-
-    /// Commits the offsets of the records that are done.
-    pub fn commit_consumer_state(&self, mode: CommitMode) -> Result<()> {
-        self.asking("cannot commit", |client| client.commit_consumer_state(mode))
-    }
-
-    /// Commits these offsets. One that is past a record read ahead and not handed over is refused.
-    pub fn commit(&self, offsets: &TopicPartitionList, mode: CommitMode) -> Result<()> {
-        for element in offsets.elements() {
-            let first = self.engine.state.lock().buffer.first_buffered(element.topic(), element.partition());
-            if let Some(first) = first.filter(|first| element.offset().to_raw() > Some(*first)) {
-                let place = format!("{} [{}]", element.topic(), element.partition());
-                return Err(Error::invalid(format!(
-                    "cannot commit {place} past offset {first}, which has not been handed over"
-                )));
-            }
-        }
-        self.asking("cannot commit", |client| client.commit(offsets, mode))
-    }
-
-    /// For each assigned partition, one past the last record handed over or skipped. Read-ahead does not count.
-    pub fn position(&self) -> Result<TopicPartitionList> {
-        self.asking("cannot read the position", |client| {
-            let (assignment, mut position) = (client.assignment()?, TopicPartitionList::new());
-            let buffer = &self.engine.state.lock().buffer;
-            for element in assignment.elements() {
-                let offset =
-                    buffer.position(element.topic(), element.partition()).map_or(Offset::Invalid, Offset::Offset);
-                position.add_partition_offset(element.topic(), element.partition(), offset)?;
-            }
-            Ok(position)
-        })
-    }
-
-    /// The group's committed offsets for the assigned partitions.
-    pub fn committed(&self, timeout: impl Into<Timeout>) -> Result<TopicPartitionList> {
-        self.asking("cannot fetch the committed offsets", |client| client.committed(timeout))
-    }
-
-    /// What a producer needs to add this consumer's offsets to a transaction.
-    pub fn group_metadata(&self) -> Result<ConsumerGroupMetadata> {
-        self.engine.client()?.group_metadata().ok_or_else(|| Error::new(ErrorKind::Kafka, "the consumer has no group"))
-    }
-
-    /// Commits what is done and leaves the group, within 15 seconds. Any `recv` then fails with
-    /// [`Closed`](ErrorKind::Closed), and the stream ends.
-    ///
-    /// It marks nothing done, so [`ack`](crate::ClaimCheckMessage::ack) the last message first. With auto-commit off
-    /// and auto-store on, it commits nothing: being handed over does not show that a record's work was kept.
-    ///
-    /// # Errors
-    ///
-    /// The commit's failure, or [`Unavailable`](ErrorKind::Unavailable) if the time ran out.
-    ///
-    /// # Cancel safety
-    ///
-    /// Once polled, closing goes on in the background.
-    pub async fn close(&self) -> Result<()> {
-        let Some(client) = self.take_client() else { return Ok(()) };
-        let engine = self.engine.clone();
-        match task::abandonable(CLOSE_WITHIN.into(), move || leave(&engine, client)).await? {
-            Some(result) => result.map_err(|error| Error::kafka("cannot commit before closing", error)),
-            None => Err(Error::new(
-                ErrorKind::Unavailable,
-                format!("the consumer did not leave its group within {CLOSE_WITHIN:?}"),
-            )),
-        }
-    }
-
-    fn finish_through(&self, stub: Option<Stub>) -> Result<Option<(PartitionId, i64)>> {
-        let client = self.engine.client()?;
-        let State { buffer, has_acknowledged, .. } = &mut *self.engine.state.lock();
-        *has_acknowledged = true;
-        let done = stub.and_then(|stub| buffer.finish_through(stub.tenure, stub.span.end));
-        self.engine.store_offset(&client, done);
-        Ok(done.map(|(partition, offset)| (partition.clone(), offset)))
+impl Span {
+    pub(super) fn offset(&self) -> i64 {
+        self.end.position.offset - 1
     }
 }
 
-fn leave<C: ConsumerContext>(engine: &Engine<C>, mut client: Arc<StreamConsumer<C>>) -> KafkaResult<()> {
-    let commit = match engine.done_when {
-        DoneWhen::Dropped => true,
-        // A skipped record's offset alone could be far behind what transactions have committed.
-        DoneWhen::Acknowledged => engine.state.lock().has_acknowledged,
-        DoneWhen::HandedOver | DoneWhen::Polled => false,
-    };
-    engine.waits.drop_all();
-    // A call on another thread may still hold the client.
-    while Arc::get_mut(&mut client).is_none() {
-        thread::sleep(Duration::from_millis(5));
+impl Offsets {
+    /// One past the last record handed over.
+    pub(super) fn position(&self) -> Option<Position> {
+        Some(self.handed_over?.position)
     }
-    match commit.then(|| client.commit_consumer_state(CommitMode::Sync)) {
-        None | Some(Err(KafkaError::ConsumerCommit(RDKafkaErrorCode::NoOffset))) => Ok(()),
-        Some(result) => result,
+
+    /// Where a new owner of the partition would have to start.
+    pub(super) fn done(&self) -> Option<Position> {
+        self.done.map(|done| self.within_log(done))
+    }
+
+    /// Whether a record has been handed over and is not done.
+    pub(super) fn has_open_records(&self) -> bool {
+        self.done != self.handed_over
+    }
+
+    /// Whether a record is done that has to wait for an earlier one.
+    pub(super) fn has_islands(&self) -> bool {
+        !self.islands.is_empty()
+    }
+
+    pub(super) fn hand_over(&mut self, offset: i64, leader_epoch: i32) -> Span {
+        let position = Position { offset, leader_epoch };
+        let before = self.handed_over.unwrap_or_else(|| *self.done.insert(Mark { index: offset, position }));
+        if offset < before.position.offset {
+            self.cut = Some(Mark { index: before.index, position });
+        }
+        let index = before.index + (offset - before.position.offset).max(0) + 1;
+        let end = *self.handed_over.insert(Mark { index, position: Position { offset: offset + 1, leader_epoch } });
+        Span { start: before.index, end }
+    }
+
+    /// Marks one record done. The position to store, if it has moved.
+    pub(super) fn finish(&mut self, Span { start, end }: Span) -> Option<Position> {
+        if start <= self.done?.index {
+            return self.advance(end);
+        }
+        let before = self.islands.range(..=start).next_back().map(|(start, end)| (*start, end.index));
+        let (start, island_end) = before.filter(|(_, island_end)| *island_end >= start).unwrap_or((start, start));
+        if island_end < end.index {
+            let end = self.islands.remove(&end.index).unwrap_or(end);
+            self.islands.insert(start, end);
+        }
+        None
+    }
+
+    /// Marks this record and all before it done.
+    pub(super) fn finish_through(&mut self, span: Span) {
+        self.advance(span.end);
+    }
+
+    /// Marks the records below `offset` done, as far as they have been handed over.
+    pub(super) fn finish_below(&mut self, offset: i64) {
+        let Some(last) = self.handed_over else { return };
+        self.advance(match last.position.offset.saturating_sub(offset) {
+            ..=0 => last,
+            back => Mark {
+                index: last.index.saturating_sub(back),
+                position: Position { offset, leader_epoch: NO_LEADER_EPOCH },
+            },
+        });
+    }
+
+    /// The position to commit for this record: its end, unless a later one has been committed.
+    pub(super) fn commit_through(&mut self, span: Span) -> Position {
+        let furthest = self.committed.filter(|committed| committed.index > span.end.index).unwrap_or(span.end);
+        self.committed = Some(furthest);
+        self.within_log(furthest)
+    }
+
+    fn advance(&mut self, mut end: Mark) -> Option<Position> {
+        if end.index <= self.done?.index {
+            return None;
+        }
+        while let Some(island) = self.islands.first_entry().filter(|island| *island.key() <= end.index) {
+            let island_end = island.remove();
+            if island_end.index > end.index {
+                end = island_end;
+            }
+        }
+        self.done = Some(end);
+        self.done()
+    }
+
+    /// The offset of a record that the log has lost is now that of a newer record, which is not done.
+    fn within_log(&self, mark: Mark) -> Position {
+        match self.cut {
+            Some(cut) if mark.index <= cut.index && mark.position.offset > cut.position.offset => cut.position,
+            _ => mark.position,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+
+    #[test]
+    fn after_a_truncation_neither_a_lost_record_nor_a_new_one_is_taken_for_the_other() {
+        let mut offsets = Offsets::default();
+        let [kept, lost, new] = [(9, 0), (10, 0), (10, 1)].map(|(offset, epoch)| offsets.hand_over(offset, epoch));
+        assert_eq!(offsets.finish(lost), None);
+        assert_eq!(offsets.finish(kept).unwrap().offset, 10);
+        assert_eq!(offsets.finish(new), Some(Position { offset: 11, leader_epoch: 1 }));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_stored_offset_is_the_end_of_the_unbroken_run_with_its_leader_epoch(
+            gaps in prop::collection::vec(1..4i64, 1..30),
+            acks in prop::collection::vec((any::<Index>(), prop::bool::weighted(0.05)), 0..80),
+        ) {
+            let records: Vec<i64> = gaps.iter().scan(100, |offset, gap| { *offset += gap; Some(*offset) }).collect();
+            let (mut offsets, epoch) = (Offsets::default(), |offset: i64| offset as i32 / 10);
+            let spans: Vec<_> = records.iter().map(|offset| offsets.hand_over(*offset, epoch(*offset))).collect();
+
+            let (mut done, mut stored) = (vec![false; spans.len()], None);
+            for (index, with_all_before) in acks {
+                let index = index.index(spans.len());
+                done[if with_all_before { 0 } else { index }..=index].fill(true);
+                if with_all_before {
+                    offsets.finish_through(spans[index]);
+                    stored = offsets.done();
+                } else {
+                    stored = offsets.finish(spans[index]).or(stored);
+                }
+
+                let last = done.iter().take_while(|done| **done).count().checked_sub(1).map(|last| records[last]);
+                prop_assert_eq!(stored, last.map(|last| Position { offset: last + 1, leader_epoch: epoch(last) }));
+                prop_assert_eq!(offsets.islands.len(), done.windows(2).filter(|pair| !pair[0] && pair[1]).count());
+                prop_assert_eq!(offsets.has_open_records(), done.contains(&false));
+            }
+        }
     }
 }

@@ -3,55 +3,56 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rdkafka::message::{OwnedHeaders, OwnedMessage};
+use futures::{StreamExt, future, stream};
+use rdkafka::message::OwnedMessage;
 use rdkafka::{Message, Timestamp};
 
+use crate::format::Contents;
 use crate::kafka::headers;
+use crate::store::Chunks;
 
 /// Like an `OwnedMessage`, but it shares its topic's name and can give its payload up.
-pub(crate) struct Record {
-    pub(crate) topic: Arc<str>,
-    pub(crate) partition: i32,
-    pub(crate) offset: i64,
-    pub(crate) timestamp: Timestamp,
-    pub(crate) key: Option<Vec<u8>>,
-    pub(crate) value: Option<Vec<u8>>,
-    pub(crate) headers: Option<OwnedHeaders>,
+pub(super) struct Record {
+    pub(super) topic: Arc<str>,
+    pub(super) partition: i32,
+    pub(super) offset: i64,
+    pub(super) timestamp: Timestamp,
+    pub(super) contents: Contents,
 }
 
 impl Record {
     pub(super) fn copy(message: &impl Message, topic: Arc<str>) -> Self {
+        let contents = Contents {
+            key: message.key().map(Vec::from),
+            value: message.payload().map(Vec::from),
+            headers: message.headers().map(headers::to_owned),
+        };
         Self {
             topic,
             partition: message.partition(),
             offset: message.offset(),
             timestamp: message.timestamp(),
-            key: message.key().map(Vec::from),
-            value: message.payload().map(Vec::from),
-            headers: message.headers().map(headers::to_owned),
+            contents,
         }
     }
 
     pub(super) fn memory(&self) -> usize {
-        let parts = [
-            self.key.as_ref().map(Vec::len),
-            self.value.as_ref().map(Vec::len),
-            self.headers.as_ref().map(headers::wire_size),
-        ];
-        size_of::<Self>() + parts.into_iter().flatten().sum::<usize>()
+        let Contents { key, value, headers } = &self.contents;
+        size_of::<Self>()
+            + key.as_ref().map_or(0, Vec::len)
+            + value.as_ref().map_or(0, Vec::len)
+            + headers.as_ref().map_or(0, headers::memory)
+    }
+
+    /// A copy of the value, and its size.
+    pub(super) fn value_as_chunks(&self) -> Option<(Chunks, Option<u64>)> {
+        let value = self.contents.value.as_ref()?;
+        Some((stream::once(future::ok(value.clone().into())).boxed(), Some(value.len() as u64)))
     }
 
     pub(super) fn to_message(&self) -> OwnedMessage {
-        let Self { topic, partition, offset, timestamp, key, value, headers } = self;
-        OwnedMessage::new(
-            value.clone(),
-            key.clone(),
-            topic.to_string(),
-            *timestamp,
-            *partition,
-            *offset,
-            headers.clone(),
-        )
+        let Contents { key, value, headers } = self.contents.clone();
+        OwnedMessage::new(value, key, self.topic.to_string(), self.timestamp, self.partition, self.offset, headers)
     }
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use rdkafka::client::{Client, DefaultClientContext};
-use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::time::{Instant, sleep};
 
 use super::context::SharedContext;
+use super::reader::{self, Reader};
 use super::topics::{self, Description};
 use super::{config, properties};
 use crate::{Error, ErrorKind, Result, task};
@@ -187,17 +187,9 @@ impl Cluster {
         Ok(answers.into_iter().zip(names).map(explain).collect())
     }
 
-    /// A consumer that signs in the same way, with `settings` on top. Whoever polls it serves its token refreshes.
-    pub(crate) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<SharedContext>> {
-        let mut config = self.config.clone();
-        for &(name, value) in settings {
-            // librdkafka takes some properties under two names, and which one wins is chance.
-            if name == "max.partition.fetch.bytes" {
-                config.remove("fetch.message.max.bytes");
-            }
-            config.remove(&format!("topic.{name}")).set(name, value);
-        }
-        config.create_with_context(SharedContext::clone(self.handle.context())).map_err(config::rejected)
+    /// A consumer that signs in the same way, with `settings` on top.
+    pub(crate) fn reader(&self, settings: &[(&str, &str)]) -> Result<Reader> {
+        reader::create(&self.config, SharedContext::clone(self.handle.context()), settings)
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -261,7 +253,7 @@ pub(crate) fn check_topic_name(topic: &str) -> Result<()> {
     Err(Error::invalid(format!("{topic:?} is not a topic name: Kafka allows {rule}")))
 }
 
-fn inherit(config: &ClientConfig) -> ClientConfig {
+pub(super) fn inherit(config: &ClientConfig) -> ClientConfig {
     let mut config = config.clone();
     for name in NOT_INHERITED {
         config.remove(name);

@@ -1,15 +1,54 @@
 //! The settings of a live client.
 
 use std::ffi::CStr;
-use std::ptr;
 use std::str::FromStr;
+use std::{ptr, slice};
 
-use rdkafka::bindings::{rd_kafka_conf, rd_kafka_conf_get};
+use rdkafka::ClientConfig;
+use rdkafka::bindings::{rd_kafka_conf, rd_kafka_conf_dump, rd_kafka_conf_dump_free, rd_kafka_conf_get};
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
+use super::native::text;
 use crate::{Error, ErrorKind, Result};
+
+/// How the names start of the properties that say where and how a client connects.
+const CONNECTION: [&str; 12] = [
+    "metadata.broker.list",
+    "security.",
+    "ssl.",
+    "sasl.",
+    "enable.ssl.",
+    "enable.sasl.",
+    "https.",
+    "socket.",
+    "broker.",
+    "client.",
+    "group.id",
+    "fetch.wait.max.ms",
+];
+
+/// The properties with which another client can connect as this one does. librdkafka has wiped `ssl.key.pem`.
+pub(crate) fn of_connection(client: &Client<impl ClientContext>) -> Result<ClientConfig> {
+    let mut count = 0;
+    // SAFETY: the configuration lives as long as the client and is only read. The dump is `count` C strings, names and
+    // values in turn, which are copied before it is freed.
+    let words: Vec<_> = unsafe {
+        let dump = rd_kafka_conf_dump(rd_kafka_conf(client.native_ptr()).cast_mut(), &mut count);
+        let words = slice::from_raw_parts(dump, count).iter().map(|word| text(*word).unwrap_or_default()).collect();
+        rd_kafka_conf_dump_free(dump, count);
+        words
+    };
+    let defaults = ClientConfig::new().create_native_config().map_err(rejected)?;
+    let is_wanted = |[name, value]: &&[String; 2]| {
+        // A callback is dumped as its address.
+        let is_text = !name.ends_with("_cb") && !name.ends_with("_data");
+        let is_default = defaults.get(name).is_ok_and(|default| default.trim_end_matches('\0') == value);
+        CONNECTION.iter().any(|start| name.starts_with(start)) && is_text && !is_default && !value.is_empty()
+    };
+    Ok(words.as_chunks().0.iter().filter(is_wanted).map(|[name, value]| (name.clone(), value.clone())).collect())
+}
 
 /// The value in effect of a global property.
 pub(crate) fn effective<T: FromStr>(client: &Client<impl ClientContext>, name: &CStr) -> Result<T> {

@@ -24,7 +24,11 @@ pub(crate) struct SharedContext {
 
 impl SharedContext {
     pub(crate) fn new(user: impl ClientContext + 'static) -> Self {
-        Self { user: Arc::new(user), last_failure: Arc::default() }
+        Self::sharing(Arc::new(user))
+    }
+
+    pub(crate) fn sharing(user: Arc<impl ClientContext + 'static>) -> Self {
+        Self { user, last_failure: Arc::default() }
     }
 
     pub(crate) fn last_failure(&self) -> Option<(RDKafkaErrorCode, String)> {

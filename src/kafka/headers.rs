@@ -40,6 +40,12 @@ pub(crate) fn without(headers: Option<OwnedHeaders>, name: &CStr) -> Option<Owne
     (headers.count() > 0).then_some(headers)
 }
 
+/// What the headers take in memory. librdkafka allocates each by itself, however empty it is.
+pub(crate) fn memory(headers: &OwnedHeaders) -> usize {
+    const PER_HEADER: usize = 72;
+    wire_size(headers) + headers.count() * PER_HEADER
+}
+
 /// What the headers add to a record's size.
 pub(crate) fn wire_size(headers: &OwnedHeaders) -> usize {
     let size_of_header = |index: usize| {

@@ -9,5 +9,8 @@ pub(crate) mod framing;
 pub(crate) mod headers;
 pub(crate) mod log;
 mod native;
+pub(crate) mod offsets;
 pub(crate) mod properties;
+pub(crate) mod reader;
+pub(crate) mod stream;
 pub(crate) mod topics;

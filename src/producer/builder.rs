@@ -9,12 +9,12 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{FutureProducer, Producer};
 use tokio::sync::Semaphore;
 
-use super::format::Format;
 use super::notes::Notes;
 use super::policy::{Policy, Thresholds};
 use super::queue::Queue;
 use super::{ClaimCheckProducer, SendOrder, Shared};
 use crate::budget::Budget;
+use crate::format::{Format, Native};
 use crate::kafka::config;
 use crate::{Error, PayloadStore, Result};
 
@@ -23,7 +23,7 @@ use crate::{Error, PayloadStore, Result};
 pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
     client: FutureProducer<C>,
     store: PayloadStore,
-    format: Format,
+    format: Box<dyn Format>,
     thresholds: Thresholds,
     order: SendOrder,
     memory_budget: usize,
@@ -32,12 +32,12 @@ pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
 
 impl<C: ClientContext + 'static> ProducerBuilder<C> {
     pub(super) fn new(client: FutureProducer<C>, store: PayloadStore) -> Self {
-        let (format, thresholds, order) = Default::default();
+        let (thresholds, order) = Default::default();
         Self {
             max_upload_age: store.settings().max_upload_age,
             client,
             store,
-            format,
+            format: Box::new(Native),
             thresholds,
             order,
             memory_budget: 256 << 20,
@@ -90,7 +90,7 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
     /// Writes records that bakdata's Java serde reads, instead of this crate's references.
     #[cfg(feature = "bakdata")]
     pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
-        self.format = Format::Bakdata(format);
+        self.format = Box::new(format);
         self
     }
 
@@ -105,7 +105,7 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         if config::effective(client.client(), c"delivery.report.only.error")? {
             return Err(Error::invalid("with `delivery.report.only.error` no send would ever end: leave it off"));
         }
-        format.check(&store)?;
+        format.check_store(&store)?;
         let record_limit: usize = config::effective(client.client(), c"message.max.bytes")?;
         // A record that is larger than the client's whole queue would wait for room for ever.
         let queue_kib: usize = config::effective(client.client(), c"queue.buffering.max.kbytes")?;

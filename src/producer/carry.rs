@@ -9,34 +9,34 @@ use tracing::Instrument;
 
 use super::delivery::{Pending, outcome};
 use super::queue::Ticket;
-use super::record::{Borrowed, Record};
+use super::record::{Borrowed, OwnedRecord};
 use super::submit::sent_inline;
 use super::{DeliveryFuture, SendError, Shared};
-use crate::budget::{Budget, Room};
+use crate::budget::{Budget, Permit};
 use crate::store::name::ObjectId;
-use crate::store::{Progress, Upload};
-use crate::telemetry::{self, Direction, Route};
+use crate::store::{Upload, UploadProgress};
+use crate::telemetry::{self, Carried, Direction};
 use crate::{Reference, Result};
 
 /// A record that has its place and its room, and goes on whether or not anyone waits for it.
 pub(super) struct Job {
-    pub(super) record: Record,
+    pub(super) record: OwnedRecord,
     pub(super) ticket: Ticket,
-    pub(super) room: Room,
+    pub(super) permit: Permit,
 }
 
 /// A payload that cannot go to librdkafka as it is.
-pub(super) enum Cargo {
+pub(super) enum PayloadSource {
     /// In the record, where it stays, in a format that frames every record.
-    Framed(Progress),
+    Framed(UploadProgress),
     /// In the record.
-    InMemory(Progress),
+    InMemory(UploadProgress),
     /// Read to its end, with its last chunk and parts still to go up.
     Streamed(Box<Upload>, Bytes),
     Existing(Reference),
 }
 
-impl Cargo {
+impl PayloadSource {
     /// The bytes that it holds outside the record.
     pub(super) fn memory(&self) -> usize {
         if let Self::Streamed(upload, last) = self { upload.pending_len() + last.len() } else { 0 }
@@ -44,12 +44,12 @@ impl Cargo {
 }
 
 impl<C: ClientContext + 'static> Shared<C> {
-    pub(super) fn spawn_inline(self: &Arc<Self>, job: Job, progress: Progress) -> DeliveryFuture {
+    pub(super) fn spawn_inline(self: &Arc<Self>, job: Job, progress: UploadProgress) -> DeliveryFuture {
         DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_inline(job, progress))))
     }
 
-    pub(super) fn spawn_wrapped(self: &Arc<Self>, job: Job, cargo: Cargo) -> DeliveryFuture {
-        DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_wrapped(job, cargo).in_current_span())))
+    pub(super) fn spawn_wrapped(self: &Arc<Self>, job: Job, source: PayloadSource) -> DeliveryFuture {
+        DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_wrapped(job, source).in_current_span())))
     }
 
     pub(super) fn start_upload(
@@ -57,32 +57,38 @@ impl<C: ClientContext + 'static> Shared<C> {
         topic: &str,
         len: Option<u64>,
         budget: Budget,
-        progress: Progress,
+        progress: UploadProgress,
     ) -> Result<Upload> {
         let id = ObjectId::new();
         Upload::new(self.store.object(&self.format.object_path(topic, id)?), id, len, budget, progress)
     }
 
-    async fn carry_inline(self: Arc<Self>, job: Job, mut progress: Progress) -> Result<Delivery, SendError> {
-        let Job { record, ticket, room } = job;
+    async fn carry_inline(self: Arc<Self>, job: Job, mut progress: UploadProgress) -> Result<Delivery, SendError> {
+        let Job { record, ticket, permit } = job;
         let payload = record.payload.as_deref();
         let report = match ticket.attempt(self.hand_over(&ticket, || Ok(record.borrow()))).await {
             Ok(report) => sent_inline(report, payload, &mut progress),
             Err(error) => return Err(SendError::not_sent(&record.topic, error).with_record(Some(record))),
         };
         // librdkafka has its own copy, and its own budget.
-        drop((record, ticket, room));
+        drop((record, ticket, permit));
         outcome(report.await)
     }
 
     /// The payload and its room are held until the broker has answered, so that a failure can hand it back.
-    async fn carry_wrapped(self: Arc<Self>, job: Job, cargo: Cargo) -> Result<Delivery, SendError> {
-        let Job { record, ticket, room } = job;
-        let (mut new_object, in_memory) = (None, matches!(cargo, Cargo::Framed(_) | Cargo::InMemory(_)));
+    async fn carry_wrapped(self: Arc<Self>, job: Job, source: PayloadSource) -> Result<Delivery, SendError> {
+        let Job { record, ticket, permit } = job;
+        let (mut new_object, in_memory) =
+            (None, matches!(source, PayloadSource::Framed(_) | PayloadSource::InMemory(_)));
         let send = async {
-            let (reference, id) = self.store_payload(&record, cargo).await?;
+            let (reference, id) = self.store_payload(&record, source).await?;
             new_object = id.and(reference.as_ref()).map(|reference| reference.uri().to_owned());
-            let wire = self.format.wrap(&record, reference.as_ref());
+            let wire = self.format.wrap(
+                record.key.as_deref(),
+                record.payload.as_deref(),
+                record.headers.clone(),
+                reference.as_ref(),
+            );
             let wrapped = || {
                 id.map_or(Ok(()), |id| id.require_fresh(self.max_upload_age))?;
                 Ok(Borrowed {
@@ -96,10 +102,10 @@ impl<C: ClientContext + 'static> Shared<C> {
             let day = id.filter(|_| self.format.is_collected()).map(ObjectId::day);
             let note = day.and_then(|day| self.notes.due(&record.topic, day));
             match reference {
-                Some(reference) => telemetry::record(Direction::Produce, Route::Offloaded, reference.size()),
+                Some(reference) => telemetry::record(Direction::Produce, Carried::Offloaded, reference.size()),
                 None => telemetry::record(
                     Direction::Produce,
-                    Route::Inline,
+                    Carried::Inline,
                     record.payload.as_ref().map_or(0, Bytes::len) as u64,
                 ),
             }
@@ -113,7 +119,7 @@ impl<C: ClientContext + 'static> Shared<C> {
         };
         let (delivery, note) =
             result.map_err(|error| error.with_object(new_object).with_record(in_memory.then_some(record)))?;
-        drop((ticket, room));
+        drop((ticket, permit));
         // Before the delivery is reported, because a program may end as soon as it has that.
         if let Some(note) = note {
             self.notes.write(note, &self.client, &self.store).await;
@@ -122,19 +128,23 @@ impl<C: ClientContext + 'static> Shared<C> {
     }
 
     /// The reference if there is one, and the id of its object if that is new.
-    async fn store_payload(&self, record: &Record, cargo: Cargo) -> Result<(Option<Reference>, Option<ObjectId>)> {
+    async fn store_payload(
+        &self,
+        record: &OwnedRecord,
+        source: PayloadSource,
+    ) -> Result<(Option<Reference>, Option<ObjectId>)> {
         let slot = self.upload_slots.acquire();
-        let (upload, _slot) = match cargo {
-            Cargo::Existing(reference) => return Ok((Some(reference), None)),
-            Cargo::Framed(mut progress) => {
+        let (upload, _slot) = match source {
+            PayloadSource::Existing(reference) => return Ok((Some(reference), None)),
+            PayloadSource::Framed(mut progress) => {
                 progress.advance(record.payload.as_ref().map_or(0, Bytes::len) as u64);
                 return Ok((None, None));
             }
-            Cargo::Streamed(upload, last) => {
+            PayloadSource::Streamed(upload, last) => {
                 let slot = slot.await;
                 (upload.write(last).await?, slot)
             }
-            Cargo::InMemory(progress) => {
+            PayloadSource::InMemory(progress) => {
                 let (slot, payload) = (slot.await, record.payload.clone().unwrap_or_default());
                 let upload =
                     self.start_upload(&record.topic, Some(payload.len() as u64), Budget::unlimited(), progress)?;

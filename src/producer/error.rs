@@ -6,7 +6,7 @@ use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
 
-use super::record::Record;
+use super::record::OwnedRecord;
 use crate::kafka::framing::RECORD_OVERHEAD;
 use crate::kafka::headers;
 use crate::telemetry::{self, Direction};
@@ -20,7 +20,7 @@ pub struct SendError(Box<Details>);
 struct Details {
     error: Error,
     may_have_been_sent: bool,
-    record: Option<Record>,
+    record: Option<OwnedRecord>,
     object_uri: Option<String>,
 }
 
@@ -81,7 +81,7 @@ impl SendError {
         Self::new(Error::caused_by(ErrorKind::TooLargeForTopic, message, cause), true)
     }
 
-    pub(super) fn with_record(mut self, record: Option<Record>) -> Self {
+    pub(super) fn with_record(mut self, record: Option<OwnedRecord>) -> Self {
         self.0.record = record;
         self
     }

@@ -7,7 +7,6 @@ mod builder;
 mod carry;
 mod delivery;
 mod error;
-mod format;
 mod notes;
 mod order;
 mod policy;
@@ -25,7 +24,7 @@ use rdkafka::ClientContext;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::message::ToBytes;
 use rdkafka::producer::future_producer::Delivery;
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::util::Timeout;
 use tokio::sync::Semaphore;
 
@@ -34,12 +33,9 @@ pub use delivery::DeliveryFuture;
 pub use error::SendError;
 pub use order::SendOrder;
 
-#[cfg(feature = "bakdata")]
-pub(crate) use format::Wire;
-
 use crate::budget::Budget;
+use crate::format::Format;
 use crate::{Payload, PayloadStore, Result};
-use format::Format;
 use notes::Notes;
 use policy::Policy;
 use queue::Queue;
@@ -69,7 +65,7 @@ pub struct ClaimCheckProducer<C: ClientContext + 'static = DefaultClientContext>
 struct Shared<C: ClientContext + 'static> {
     client: FutureProducer<C>,
     store: PayloadStore,
-    format: Format,
+    format: Box<dyn Format>,
     policy: Policy,
     order: SendOrder,
     queue: Queue,
@@ -176,6 +172,13 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         K: ToBytes + ?Sized,
     {
         self.0.submit_payload(as_bytes(record), payload.into(), Timeout::Never).await
+    }
+
+    /// How many records have been accepted and are not yet delivered, uploads included.
+    ///
+    /// As in rdkafka, it also counts the client's outstanding requests and events.
+    pub fn in_flight_count(&self) -> i32 {
+        self.0.client.in_flight_count().saturating_add(self.0.queue.unsent().try_into().unwrap_or(i32::MAX))
     }
 
     /// The store that payloads go to.

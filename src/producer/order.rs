@@ -77,6 +77,10 @@ impl Order {
         lanes.iter().all(|lane| self.first(*lane).is_none_or(|first| first >= place))
     }
 
+    pub(super) fn count(&self, lane: Lane) -> usize {
+        self.waiting.range((lane, Place::MIN)..=(lane, Place::MAX)).count()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
@@ -97,7 +101,7 @@ mod tests {
     use super::*;
 
     #[derive(Debug, Clone)]
-    struct Record {
+    struct OwnedRecord {
         topic: bool,
         key: Option<u8>,
         partition: Option<i32>,
@@ -105,7 +109,7 @@ mod tests {
         fails: bool,
     }
 
-    fn record() -> impl Strategy<Value = Record> {
+    fn record() -> impl Strategy<Value = OwnedRecord> {
         let fields = (
             any::<bool>(),
             proptest::option::of(0..3u8),
@@ -113,10 +117,16 @@ mod tests {
             0..20u8,
             prop::bool::weighted(0.2),
         );
-        fields.prop_map(|(topic, key, partition, ready_at, fails)| Record { topic, key, partition, ready_at, fails })
+        fields.prop_map(|(topic, key, partition, ready_at, fails)| OwnedRecord {
+            topic,
+            key,
+            partition,
+            ready_at,
+            fails,
+        })
     }
 
-    fn related(mode: SendOrder, a: &Record, b: &Record) -> bool {
+    fn related(mode: SendOrder, a: &OwnedRecord, b: &OwnedRecord) -> bool {
         let shared = (a.key.is_some() && a.key == b.key) || (a.partition.is_some() && a.partition == b.partition);
         a.topic == b.topic && (mode == SendOrder::PerTopic || shared)
     }
@@ -131,7 +141,7 @@ mod tests {
             records in prop::collection::vec(record(), 0..40),
         ) {
             let mut order = Order::default();
-            let lanes = |record: &Record| mode.lanes(&record.topic.to_string(), record.key.as_ref().map(std::slice::from_ref), record.partition);
+            let lanes = |record: &OwnedRecord| mode.lanes(&record.topic.to_string(), record.key.as_ref().map(std::slice::from_ref), record.partition);
             let places: Vec<_> = records.iter().map(|record| order.join(lanes(record))).collect();
 
             let mut gone = vec![false; records.len()];

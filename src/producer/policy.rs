@@ -36,12 +36,12 @@ pub(super) enum Route {
 }
 
 impl Policy {
-    /// `stand_in` gives the bytes that a reference and its header would take in the payload's place.
+    /// `reference_len` gives the bytes that a reference and its header would take in the payload's place.
     pub(super) fn route(
         &self,
         envelope: Envelope<'_>,
         payload: usize,
-        stand_in: impl FnOnce() -> Result<usize>,
+        reference_len: impl FnOnce() -> Result<usize>,
     ) -> Result<Route> {
         let threshold = self.threshold(envelope.topic);
         let fits = self.fits(envelope, payload);
@@ -51,10 +51,10 @@ impl Policy {
         if threshold.is_none() || payload == 0 {
             return Err(self.too_large(envelope, "a payload that is never offloaded", payload));
         }
-        match stand_in()? {
-            stand_in if self.fits(envelope, stand_in) => Ok(Route::Offload),
+        match reference_len()? {
+            reference_len if self.fits(envelope, reference_len) => Ok(Route::Offload),
             _ if fits => Ok(Route::Inline),
-            stand_in => Err(self.too_large(envelope, "a reference", stand_in)),
+            reference_len => Err(self.too_large(envelope, "a reference", reference_len)),
         }
     }
 
@@ -102,7 +102,7 @@ mod tests {
     use super::*;
 
     const LIMIT: usize = 1_000;
-    const STAND_IN: usize = 200;
+    const REFERENCE_LEN: usize = 200;
 
     fn policy(default: Option<usize>) -> Policy {
         let by_topic = HashMap::from([("never".into(), None), ("tiny".into(), Some(10))]);
@@ -111,8 +111,9 @@ mod tests {
 
     #[test]
     fn a_topic_can_have_its_own_threshold_or_never_offload() {
-        let route =
-            |topic, payload| policy(Some(500)).route(Envelope { topic, key: 0, headers: 0 }, payload, || Ok(STAND_IN));
+        let route = |topic, payload| {
+            policy(Some(500)).route(Envelope { topic, key: 0, headers: 0 }, payload, || Ok(REFERENCE_LEN))
+        };
         assert_eq!(route("tiny", 10).unwrap(), Route::Inline);
         assert_eq!(route("tiny", 11).unwrap(), Route::Offload);
         assert_eq!(route("other", 11).unwrap(), Route::Inline);
@@ -132,11 +133,11 @@ mod tests {
         ) {
             let fits = |value: usize| 36 + key + headers + value <= LIMIT;
             let over_threshold = threshold.is_some_and(|threshold| payload > threshold);
-            match policy(threshold).route(Envelope { topic: "t", key, headers }, payload, || Ok(STAND_IN)) {
-                Ok(Route::Inline) => prop_assert!(fits(payload) && !(over_threshold && fits(STAND_IN))),
-                Ok(Route::Offload) => prop_assert!(payload > 0 && fits(STAND_IN) && (over_threshold || !fits(payload))),
+            match policy(threshold).route(Envelope { topic: "t", key, headers }, payload, || Ok(REFERENCE_LEN)) {
+                Ok(Route::Inline) => prop_assert!(fits(payload) && !(over_threshold && fits(REFERENCE_LEN))),
+                Ok(Route::Offload) => prop_assert!(payload > 0 && fits(REFERENCE_LEN) && (over_threshold || !fits(payload))),
                 Ok(Route::Framed) => unreachable!("only a format frames"),
-                Err(_) => prop_assert!(!fits(payload) && !fits(STAND_IN)),
+                Err(_) => prop_assert!(!fits(payload) && !fits(REFERENCE_LEN)),
             }
         }
     }

@@ -61,6 +61,10 @@ impl Queue {
         }
     }
 
+    pub(super) fn unsent(&self) -> usize {
+        self.0.lock().order.count(Lane::UNSENT)
+    }
+
     /// Waits until librdkafka has every record accepted so far that has not failed.
     pub(super) async fn drained(&self) {
         self.accept().first_in(&[Lane::UNSENT]).await;

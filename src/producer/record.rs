@@ -10,7 +10,7 @@ use crate::kafka::headers;
 
 pub(super) type Borrowed<'a> = FutureRecord<'a, [u8], [u8]>;
 
-pub(super) struct Record {
+pub(super) struct OwnedRecord {
     pub(super) topic: String,
     partition: Option<i32>,
     pub(super) key: Option<Vec<u8>>,
@@ -19,7 +19,7 @@ pub(super) struct Record {
     pub(super) payload: Option<Bytes>,
 }
 
-impl Record {
+impl OwnedRecord {
     /// `owned` is the payload, if the caller has it in a form that needs no copy.
     pub(super) fn new(record: Borrowed<'_>, owned: Option<Bytes>) -> Self {
         Self {
@@ -40,7 +40,7 @@ impl Record {
     }
 }
 
-impl From<OwnedMessage> for Record {
+impl From<OwnedMessage> for OwnedRecord {
     fn from(mut message: OwnedMessage) -> Self {
         Self {
             headers: message.detach_headers(),
@@ -53,9 +53,9 @@ impl From<OwnedMessage> for Record {
     }
 }
 
-impl From<Record> for OwnedMessage {
-    fn from(record: Record) -> Self {
-        let Record { topic, partition, key, timestamp, headers, payload } = record;
+impl From<OwnedRecord> for OwnedMessage {
+    fn from(record: OwnedRecord) -> Self {
+        let OwnedRecord { topic, partition, key, timestamp, headers, payload } = record;
         let timestamp = timestamp.map_or(Timestamp::NotAvailable, Timestamp::CreateTime);
         Self::new(payload.map(Vec::from), key, topic, timestamp, partition.unwrap_or(-1), 0, headers)
     }

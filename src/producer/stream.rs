@@ -6,19 +6,19 @@ use bytes::Bytes;
 use rdkafka::ClientContext;
 use rdkafka::util::Timeout;
 
-use super::carry::{Cargo, Job};
+use super::carry::{Job, PayloadSource};
 use super::policy::Route;
-use super::record::{Borrowed, Record, envelope};
+use super::record::{Borrowed, OwnedRecord, envelope};
 use super::submit::Owned;
 use super::{DeliveryFuture, SendError, Shared};
 use crate::reference::is_marked;
-use crate::store::{Opened, Progress};
+use crate::store::{Opened, UploadProgress};
 use crate::{Error, ErrorKind, Payload, Reference, Result};
 
 enum Read {
     /// Short enough to be treated like any payload in memory.
-    Whole(Bytes, Progress),
-    Stored(Cargo),
+    Whole(Bytes, UploadProgress),
+    Stored(PayloadSource),
 }
 
 impl<C: ClientContext + 'static> Shared<C> {
@@ -45,12 +45,12 @@ impl<C: ClientContext + 'static> Shared<C> {
                     Err(error) => Err(self.refuse(error, record, owned)),
                 }
             }
-            Read::Stored(cargo) => {
+            Read::Stored(source) => {
                 ticket.line_up(topic, self.lanes(&record));
                 // No timeout: the memory is in use already, and giving up would only waste the upload.
-                let room = self.room(&ticket, envelope(&record).size() + cargo.memory());
-                let room = ticket.attempt(room).await.map_err(not_sent)?;
-                Ok(self.spawn_wrapped(Job { record: Record::new(record, None), ticket, room }, cargo))
+                let permit = self.permit(&ticket, envelope(&record).size() + source.memory());
+                let permit = ticket.attempt(permit).await.map_err(not_sent)?;
+                Ok(self.spawn_wrapped(Job { record: OwnedRecord::new(record, None), ticket, permit }, source))
             }
         }
     }
@@ -78,7 +78,7 @@ impl<C: ClientContext + 'static> Shared<C> {
                 return Ok(Read::Whole(start.concat().into(), progress));
             }
             if len > self.policy.largest_inline(envelope)
-                && self.policy.route(envelope, len, || self.store.stand_in_len(topic, u64::MAX))? == Route::Offload
+                && self.policy.route(envelope, len, || self.store.reference_len(topic, u64::MAX))? == Route::Offload
             {
                 break;
             }
@@ -92,7 +92,7 @@ impl<C: ClientContext + 'static> Shared<C> {
         loop {
             let chunk = stream.next().await?;
             if stream.ended() {
-                return Ok(Read::Stored(Cargo::Streamed(Box::new(upload), chunk)));
+                return Ok(Read::Stored(PayloadSource::Streamed(Box::new(upload), chunk)));
             }
             upload.id().require_fresh(self.max_upload_age)?;
             upload = upload.write(chunk).await?;
@@ -101,11 +101,11 @@ impl<C: ClientContext + 'static> Shared<C> {
 
     fn refer(&self, record: &Borrowed<'_>, reference: Reference) -> Result<Read> {
         if reference.size() == 0 {
-            return Ok(Read::Whole(Bytes::new(), Progress::default()));
+            return Ok(Read::Whole(Bytes::new(), UploadProgress::default()));
         }
         self.format.check_reference(&reference)?;
         self.policy.require_fit(envelope(record), reference.record_len())?;
-        Ok(Read::Stored(Cargo::Existing(reference)))
+        Ok(Read::Stored(PayloadSource::Existing(reference)))
     }
 }
 

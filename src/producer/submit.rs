@@ -8,16 +8,16 @@ use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::util::Timeout;
 
-use super::carry::{Cargo, Job};
+use super::carry::{Job, PayloadSource};
 use super::delivery::Pending;
 use super::order::Lane;
 use super::policy::Route;
 use super::queue::Ticket;
-use super::record::{Borrowed, Record, envelope};
+use super::record::{Borrowed, OwnedRecord, envelope};
 use super::{DeliveryFuture, SendError, Shared};
-use crate::budget::Room;
+use crate::budget::Permit;
 use crate::reference::is_marked;
-use crate::store::Progress;
+use crate::store::UploadProgress;
 use crate::telemetry::{self, Direction};
 use crate::{Error, ErrorKind, Reference, Result, task};
 
@@ -31,7 +31,7 @@ const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(super) struct Owned {
     pub(super) bytes: Option<Bytes>,
-    pub(super) progress: Progress,
+    pub(super) progress: UploadProgress,
 }
 
 impl<C: ClientContext + 'static> Shared<C> {
@@ -82,16 +82,16 @@ impl<C: ClientContext + 'static> Shared<C> {
 
         let len = record.payload.map_or(0, <[u8]>::len);
         let memory = if route == Route::Offload { self.store.settings().upload_memory(len) } else { len };
-        let room = self.room(&ticket, envelope(&record).size() + memory);
-        let room = match ticket.attempt(within(timeout, "the producer's memory budget", room)).await {
-            Ok(room) => room,
+        let permit = self.permit(&ticket, envelope(&record).size() + memory);
+        let permit = match ticket.attempt(within(timeout, "the producer's memory budget", permit)).await {
+            Ok(permit) => permit,
             Err(error) => return Err(hand_back(error, record, owned)),
         };
-        let job = Job { record: Record::new(record, owned.bytes), ticket, room };
+        let job = Job { record: OwnedRecord::new(record, owned.bytes), ticket, permit };
         Ok(match route {
             Route::Inline => self.spawn_inline(job, owned.progress),
-            Route::Framed => self.spawn_wrapped(job, Cargo::Framed(owned.progress)),
-            Route::Offload => self.spawn_wrapped(job, Cargo::InMemory(owned.progress)),
+            Route::Framed => self.spawn_wrapped(job, PayloadSource::Framed(owned.progress)),
+            Route::Offload => self.spawn_wrapped(job, PayloadSource::InMemory(owned.progress)),
         })
     }
 
@@ -100,11 +100,11 @@ impl<C: ClientContext + 'static> Shared<C> {
     }
 
     /// Room is granted in order. A topic's first record never waits for it, or all behind it could be stuck.
-    pub(super) async fn room(&self, ticket: &Ticket, bytes: usize) -> Result<Room> {
+    pub(super) async fn permit(&self, ticket: &Ticket, bytes: usize) -> Result<Permit> {
         tokio::select! {
             biased;
-            room = self.budget.take(bytes + QUEUED_OVERHEAD) => Ok(room),
-            () = ticket.head_of_topic() => Ok(Room::default()),
+            permit = self.budget.take(bytes + QUEUED_OVERHEAD) => Ok(permit),
+            () = ticket.head_of_topic() => Ok(Permit::default()),
         }
     }
 
@@ -127,8 +127,8 @@ impl<C: ClientContext + 'static> Shared<C> {
     pub(super) fn route(&self, record: &Borrowed<'_>) -> Result<Route> {
         let (envelope, payload) = (envelope(record), record.payload.unwrap_or_default());
         if record.payload.is_none() || !is_marked(record.headers.as_ref()) {
-            let stand_in = || self.store.stand_in_len(record.topic, payload.len() as u64);
-            let route = self.policy.route(envelope, payload.len(), stand_in)?;
+            let reference_len = || self.store.reference_len(record.topic, payload.len() as u64);
+            let route = self.policy.route(envelope, payload.len(), reference_len)?;
             return Ok(if route == Route::Inline && self.format.overhead() > 0 { Route::Framed } else { route });
         }
         // A reference is being forwarded. One that is too new to read here may still be readable downstream.
@@ -145,16 +145,16 @@ impl<C: ClientContext + 'static> Shared<C> {
 }
 
 fn hand_back(error: Error, record: Borrowed<'_>, owned: Owned) -> SendError {
-    SendError::not_sent(record.topic, error).with_record(Some(Record::new(record, owned.bytes)))
+    SendError::not_sent(record.topic, error).with_record(Some(OwnedRecord::new(record, owned.bytes)))
 }
 
 fn is_queue_full(error: &KafkaError) -> bool {
     error.rdkafka_error_code() == Some(RDKafkaErrorCode::QueueFull)
 }
 
-pub(super) fn sent_inline<T>(report: T, payload: Option<&[u8]>, progress: &mut Progress) -> T {
+pub(super) fn sent_inline<T>(report: T, payload: Option<&[u8]>, progress: &mut UploadProgress) -> T {
     let len = payload.map_or(0, <[u8]>::len) as u64;
-    telemetry::record(Direction::Produce, telemetry::Route::Inline, len);
+    telemetry::record(Direction::Produce, telemetry::Carried::Inline, len);
     progress.advance(len);
     report
 }

@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use super::address::Address;
 use super::parts::MIN_PART_SIZE;
-use super::retry::Patience;
+use super::retry::Timeouts;
 use super::{Inner, Location, PayloadStore, Settings, backend};
 use crate::{ChecksumAlgorithm, Error, Result};
 
@@ -202,7 +202,7 @@ impl PayloadStoreBuilder {
             concurrency: self.concurrency.unwrap_or(default_concurrency).min(u16::MAX.into()),
             part_size: self.part_size,
             parts_in_flight: self.parts_in_flight,
-            patience: Patience::new(self.retry_for, self.stall_timeout),
+            timeouts: Timeouts::new(self.retry_for, self.stall_timeout),
             max_upload_age: self.max_upload_age,
             aborts,
         });

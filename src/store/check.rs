@@ -17,12 +17,12 @@ impl PayloadStore {
     /// What the first large payload would have met: [`Denied`](ErrorKind::Denied),
     /// [`Unavailable`](ErrorKind::Unavailable), or [`InvalidInput`](ErrorKind::InvalidInput) for a missing bucket.
     pub async fn check(&self) -> Result<()> {
-        let (object, patience) = (self.object(&probe()), &self.settings().patience);
+        let (object, timeouts) = (self.object(&probe()), &self.settings().timeouts);
         let action = format!("cannot write to {}", self.home().found_at);
         let mut upload = start_multipart(&object, &action).await?;
         // Azure is first contacted for a part.
-        let written = patience.answer(&action, upload.put_part("?".into())).await;
-        let aborted = patience.answer(&action, upload.abort()).await;
+        let written = timeouts.answer(&action, upload.put_part("?".into())).await;
+        let aborted = timeouts.answer(&action, upload.abort()).await;
         written.and(aborted)
     }
 
@@ -43,7 +43,7 @@ impl PayloadStore {
             let action = format!("cannot read from {}", location.found_at);
             let path = location.found_at.join(folder).join(&probe());
             // Unlike a HEAD, a GET's answer tells a missing bucket from a missing object.
-            match self.settings().patience.answer(&action, location.client.get(path.path())).await {
+            match self.settings().timeouts.answer(&action, location.client.get(path.path())).await {
                 Err(error) if error.kind() != ErrorKind::Missing => return Err(error),
                 _ => check_mounted(location, action).await?,
             }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
-use super::buffer::Buffer;
+use super::chunk::Chunk;
 use super::object::{Chunks, Object, corrupt};
 use super::{PayloadStore, encoding};
 use crate::budget::Budget;
@@ -108,7 +108,7 @@ struct Verifier {
 }
 
 impl Verifier {
-    async fn next(&mut self) -> Result<Option<Buffer>> {
+    async fn next(&mut self) -> Result<Option<Chunk>> {
         let Some(hasher) = self.hasher.take() else { return Ok(None) };
         let Reference { uri, size, checksum, .. } = &self.reference;
 
@@ -132,7 +132,7 @@ impl Verifier {
     }
 }
 
-async fn hash(mut hasher: Hasher, chunk: Buffer) -> Result<(Hasher, Buffer)> {
+async fn hash(mut hasher: Hasher, chunk: Chunk) -> Result<(Hasher, Chunk)> {
     task::blocking(move || {
         hasher.update(&chunk);
         (hasher, chunk)

@@ -2,9 +2,9 @@
 
 mod address;
 mod backend;
-mod buffer;
 mod builder;
 mod check;
+mod chunk;
 #[cfg(any(feature = "s3", feature = "azure", feature = "gcs"))]
 mod cloud;
 mod download;
@@ -42,8 +42,8 @@ pub use reader::PayloadReader;
 pub(crate) use download::Download;
 pub(crate) use folder::{File, Folder, Writer};
 pub(crate) use object::{Chunks, Object, corrupt};
-pub(crate) use payload::{Opened, Progress};
-pub(crate) use reader::Watcher;
+pub(crate) use payload::{Opened, UploadProgress};
+pub(crate) use reader::ReadObserver;
 pub(crate) use upload::Upload;
 #[cfg(feature = "bakdata")]
 pub(crate) use {
@@ -58,7 +58,7 @@ use crate::{ChecksumAlgorithm, Error, ErrorKind, Reference, Result};
 use address::Address;
 use failure::describe;
 use name::ObjectId;
-use retry::Patience;
+use retry::Timeouts;
 
 const AGE_KEY_LEN: usize = 74;
 
@@ -96,7 +96,7 @@ pub(crate) struct Settings {
     pub(crate) concurrency: usize,
     part_size: usize,
     parts_in_flight: usize,
-    patience: Patience,
+    timeouts: Timeouts,
     pub(crate) max_upload_age: Duration,
     /// Aborts of unfinished uploads, which outlive their senders.
     pub(crate) aborts: TaskTracker,
@@ -234,7 +234,7 @@ impl PayloadStore {
     }
 
     /// The most bytes that a new reference and its header add to a record.
-    pub(crate) fn stand_in_len(&self, topic: &str, size: u64) -> Result<usize> {
+    pub(crate) fn reference_len(&self, topic: &str, size: u64) -> Result<usize> {
         let Settings { checksum, compress, encrypt, .. } = *self.settings();
         let reference = Reference {
             uri: self.object(&ObjectId::new().path(topic)?).uri,
@@ -253,7 +253,7 @@ impl PayloadStore {
     }
 
     /// A reference to an object that someone else stored.
-    pub(crate) async fn refer_to(&self, url: &str, budget: Budget, mut progress: Progress) -> Result<Reference> {
+    pub(crate) async fn refer_to(&self, url: &str, budget: Budget, mut progress: UploadProgress) -> Result<Reference> {
         let address = Address::parse(url)?;
         let (location, relative) = self.split(address.url())?;
         if name::is_collectable(address.path()) {

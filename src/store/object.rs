@@ -16,13 +16,13 @@ use tracing::Instrument;
 use url::Url;
 
 use super::Settings;
-use super::buffer::{Buffer, Pool};
-use crate::budget::{Budget, Room};
+use super::chunk::{Chunk, Pool};
+use crate::budget::{Budget, Permit};
 use crate::telemetry::{Direction, InFlight};
 use crate::{Error, ErrorKind, Result, task};
 
 /// Bytes in order, in pieces that are never empty.
-pub(crate) type Chunks = BoxStream<'static, Result<Buffer>>;
+pub(crate) type Chunks = BoxStream<'static, Result<Chunk>>;
 
 #[derive(Clone)]
 pub(crate) struct Object {
@@ -34,9 +34,9 @@ pub(crate) struct Object {
 
 impl Object {
     pub(crate) async fn size(&self) -> Result<u64> {
-        let (patience, action) = (&self.settings.patience, self.reading());
-        let head = || patience.answer(&action, self.client.head(&self.path));
-        Ok(patience.retrying(Direction::Consume, head).await?.size)
+        let (timeouts, action) = (&self.settings.timeouts, self.reading());
+        let head = || timeouts.answer(&action, self.client.head(&self.path));
+        Ok(timeouts.retrying(Direction::Consume, head).await?.size)
     }
 
     /// The object's bytes, which must number `size`. Nothing is requested until the stream is polled.
@@ -58,26 +58,26 @@ impl Object {
     }
 
     /// Resumes where a failure left off, and any progress restarts the retry clock: slow is not broken.
-    async fn read_range(&self, size: u64, range: Range<u64>, mut buffer: Buffer) -> Result<Buffer> {
+    async fn read_range(&self, size: u64, range: Range<u64>, mut buffer: Chunk) -> Result<Chunk> {
         let _in_flight = InFlight::new(Direction::Consume, buffer.capacity());
-        let mut retry = self.settings.patience.retry(Direction::Consume);
+        let mut retry = self.settings.timeouts.retry(Direction::Consume);
         loop {
             let had = buffer.len();
             let Err(error) = self.append_range(size, range.start + had as u64..range.end, &mut buffer).await else {
                 return Ok(buffer);
             };
             if buffer.len() > had {
-                retry = self.settings.patience.retry(Direction::Consume);
+                retry = self.settings.timeouts.retry(Direction::Consume);
             }
             retry.pause_after(error).await?;
         }
     }
 
     async fn append_range(&self, size: u64, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
-        let (patience, action) = (&self.settings.patience, self.reading());
+        let (timeouts, action) = (&self.settings.timeouts, self.reading());
         // Any range of an empty object is an error that hides its size, so the first request names none.
         let options = GetOptions::new().with_range((range.start > 0).then(|| range.clone()));
-        let response = patience.answer(&action, self.client.get_opts(&self.path, options)).await?;
+        let response = timeouts.answer(&action, self.client.get_opts(&self.path, options)).await?;
         if response.meta.size != size {
             return Err(corrupt(&self.uri, format_args!("it has {} bytes instead of {size}", response.meta.size)));
         }
@@ -86,11 +86,11 @@ impl Object {
         match response.payload {
             // object_store would stream a file in 8 KiB steps, each a trip to another thread.
             GetResultPayload::File(file, _) => {
-                *buffer = patience.answer(&action, append_file(file, range, mem::take(buffer))).await?;
+                *buffer = timeouts.answer(&action, append_file(file, range, mem::take(buffer))).await?;
             }
             GetResultPayload::Stream(mut body) => {
                 while buffer.len() < goal
-                    && let Some(chunk) = patience.progress(&action, body.try_next()).await?
+                    && let Some(chunk) = timeouts.progress(&action, body.try_next()).await?
                 {
                     buffer.extend_from_slice(&chunk[..chunk.len().min(goal - buffer.len())]);
                 }
@@ -125,15 +125,15 @@ struct Ranges {
     size: u64,
     budget: Budget,
     pool: Pool,
-    in_flight: VecDeque<(AbortOnDropHandle<Result<Buffer>>, Room)>,
+    in_flight: VecDeque<(AbortOnDropHandle<Result<Chunk>>, Permit)>,
     /// Where the next request starts. Even an empty object gets one, which shows that it exists.
     next: Option<u64>,
 }
 
 impl Ranges {
-    async fn next(&mut self) -> Result<Option<Buffer>> {
+    async fn next(&mut self) -> Result<Option<Chunk>> {
         self.request_ahead();
-        let Some((range, _room)) = self.in_flight.pop_front() else { return Ok(None) };
+        let Some((range, _permit)) = self.in_flight.pop_front() else { return Ok(None) };
         let buffer = range.await.map_err(task::interrupted)??;
         Ok((!buffer.is_empty()).then_some(buffer))
     }
@@ -142,14 +142,14 @@ impl Ranges {
         let settings = &self.object.settings;
         while let Some(start) = self.next.filter(|_| self.in_flight.len() < settings.parts_in_flight) {
             let len = (self.size - start).min(settings.part_size as u64);
-            let room =
-                if self.in_flight.is_empty() { Some(Room::default()) } else { self.budget.try_take(len as usize) };
-            let Some(room) = room else { break };
+            let permit =
+                if self.in_flight.is_empty() { Some(Permit::default()) } else { self.budget.try_take(len as usize) };
+            let Some(permit) = permit else { break };
 
             // A task, because a request's clock runs whether or not the reader polls it.
             let (object, size, buffer) = (self.object.clone(), self.size, self.pool.take(len as usize));
             let read = async move { object.read_range(size, start..start + len, buffer).await };
-            self.in_flight.push_back((AbortOnDropHandle::new(tokio::spawn(read.in_current_span())), room));
+            self.in_flight.push_back((AbortOnDropHandle::new(tokio::spawn(read.in_current_span())), permit));
             self.next = Some(start + len).filter(|next| *next < size);
         }
     }

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::buffer::{Buffer, Pool};
+use super::chunk::{Chunk, Pool};
 use crate::{Error, ErrorKind, Reference, Result, task};
 
 /// Large enough that a trip to another thread costs little, and small enough to stay in cache.
@@ -27,7 +27,7 @@ pub(super) const CHUNK_SIZE: usize = 2 << 20;
 pub struct Payload<'a> {
     source: Source<'a>,
     len: Option<u64>,
-    progress: Progress,
+    progress: UploadProgress,
 }
 
 enum Source<'a> {
@@ -72,7 +72,7 @@ impl<'a> Payload<'a> {
     }
 
     fn new(source: Source<'a>) -> Self {
-        Self { source, len: None, progress: Progress::default() }
+        Self { source, len: None, progress: UploadProgress::default() }
     }
 
     /// The bytes, if they are in memory and as long as was stated.
@@ -81,11 +81,11 @@ impl<'a> Payload<'a> {
         self.len.is_none_or(|stated| stated == bytes.len() as u64).then_some(bytes)
     }
 
-    pub(crate) fn into_progress(self) -> Progress {
+    pub(crate) fn into_progress(self) -> UploadProgress {
         self.progress
     }
 
-    pub(crate) async fn open(self) -> Result<(Opened<'a>, Progress)> {
+    pub(crate) async fn open(self) -> Result<(Opened<'a>, UploadProgress)> {
         let (input, len) = match self.source {
             Source::Existing(url) => return Ok((Opened::Existing(url), self.progress)),
             Source::Reference(reference) => return Ok((Opened::Reference(*reference), self.progress)),
@@ -142,12 +142,12 @@ impl fmt::Debug for Payload<'_> {
 }
 
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct UploadProgress {
     done: u64,
     report: Option<Box<dyn FnMut(u64) + Send>>,
 }
 
-impl Progress {
+impl UploadProgress {
     pub(crate) fn advance(&mut self, bytes: u64) {
         self.done += bytes;
         if let Some(report) = &mut self.report {
@@ -209,7 +209,7 @@ impl Stream<'_> {
     }
 }
 
-async fn fill(reader: impl AsyncRead + Unpin, mut buffer: Buffer) -> io::Result<Buffer> {
+async fn fill(reader: impl AsyncRead + Unpin, mut buffer: Chunk) -> io::Result<Chunk> {
     let mut reader = reader.take(CHUNK_SIZE as u64);
     while buffer.len() < CHUNK_SIZE && reader.read_buf(&mut *buffer).await? > 0 {}
     Ok(buffer)

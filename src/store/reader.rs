@@ -10,12 +10,12 @@ use futures::future::poll_fn;
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
-use super::buffer::Buffer;
+use super::chunk::Chunk;
 use super::object::Chunks;
 use crate::{Error, ErrorKind, Result, task};
 
-/// Whoever has a stake in a read.
-pub(crate) trait Watcher: Send {
+/// Callbacks that tell the consumer about a lazy read.
+pub(crate) trait ReadObserver: Send {
     /// Runs each time the reader is polled, and may arrange for it to be polled again.
     fn polled(&mut self, cx: &mut Context<'_>);
 
@@ -30,11 +30,11 @@ pub(crate) trait Watcher: Send {
 pub struct PayloadReader {
     chunks: Chunks,
     size: Option<u64>,
-    current: Buffer,
+    current: Chunk,
     consumed: usize,
     /// Kept, so that a second read does not take a failure for the end.
     failure: Option<Error>,
-    watcher: Option<Box<dyn Watcher>>,
+    observer: Option<Box<dyn ReadObserver>>,
 }
 
 impl PayloadReader {
@@ -47,7 +47,7 @@ impl PayloadReader {
     #[must_use]
     pub fn on_progress(mut self, mut report: impl FnMut(u64) + Send + 'static) -> Self {
         let mut arrived = 0;
-        let count = move |chunk: &Buffer| {
+        let count = move |chunk: &Chunk| {
             arrived += chunk.len() as u64;
             report(arrived);
         };
@@ -96,8 +96,8 @@ impl PayloadReader {
         self.while_alive(publish).await?.map_err(failed)
     }
 
-    pub(crate) fn new(chunks: Chunks, size: Option<u64>, watcher: Option<Box<dyn Watcher>>) -> Self {
-        Self { chunks: chunks.fuse().boxed(), size, current: Buffer::default(), consumed: 0, failure: None, watcher }
+    pub(crate) fn new(chunks: Chunks, size: Option<u64>, observer: Option<Box<dyn ReadObserver>>) -> Self {
+        Self { chunks: chunks.fuse().boxed(), size, current: Chunk::default(), consumed: 0, failure: None, observer }
     }
 
     /// Whether there are bytes to read.
@@ -105,7 +105,7 @@ impl PayloadReader {
         self.beat(cx);
         if self.consumed == self.current.len() && self.failure.is_none() {
             // The spent buffer goes first, so that the next range can have it.
-            (self.current, self.consumed) = (Buffer::default(), 0);
+            (self.current, self.consumed) = (Chunk::default(), 0);
             match ready!(self.chunks.poll_next_unpin(cx)).transpose() {
                 Ok(chunk) => self.current = chunk.unwrap_or_default(),
                 Err(error) => self.failure = Some(error),
@@ -114,7 +114,7 @@ impl PayloadReader {
         Poll::Ready(self.failure.clone().map_or(Ok(!self.current.is_empty()), Err))
     }
 
-    /// Blocking work, with the watcher kept informed: syncing a large file can take minutes.
+    /// Blocking work, with the observer kept informed: syncing a large file can take minutes.
     async fn while_alive<T: Send + 'static>(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         let mut work = std::pin::pin!(task::blocking(work));
         poll_fn(|cx| {
@@ -125,14 +125,14 @@ impl PayloadReader {
     }
 
     fn beat(&mut self, cx: &mut Context<'_>) {
-        if let Some(watcher) = &mut self.watcher {
-            watcher.polled(cx);
+        if let Some(observer) = &mut self.observer {
+            observer.polled(cx);
         }
     }
 
     fn tell(&mut self, owes_payload: bool) {
-        if let Some(watcher) = &mut self.watcher {
-            watcher.owes_payload(owes_payload);
+        if let Some(observer) = &mut self.observer {
+            observer.owes_payload(owes_payload);
         }
     }
 }

@@ -16,13 +16,13 @@ const UPLOAD_BYTES_PER_STALL_TIMEOUT: usize = 8 << 20;
 const PARTS_COMPLETED_PER_STALL_TIMEOUT: u64 = 32;
 
 #[derive(Debug)]
-pub(crate) struct Patience {
+pub(crate) struct Timeouts {
     pub(crate) retry_for: Duration,
     pub(crate) stall_timeout: Duration,
     uploading: AtomicUsize,
 }
 
-impl Patience {
+impl Timeouts {
     pub(super) fn new(retry_for: Duration, stall_timeout: Duration) -> Self {
         Self { retry_for, stall_timeout, uploading: AtomicUsize::new(0) }
     }

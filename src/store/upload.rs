@@ -9,7 +9,7 @@ use url::Url;
 use super::Object;
 use super::encoding::Encoder;
 use super::name::ObjectId;
-use super::payload::{CHUNK_SIZE, Progress};
+use super::payload::{CHUNK_SIZE, UploadProgress};
 use super::writer::ObjectWriter;
 use crate::budget::Budget;
 use crate::reference::Hasher;
@@ -40,7 +40,7 @@ impl Upload {
         id: ObjectId,
         len: Option<u64>,
         budget: Budget,
-        progress: Progress,
+        progress: UploadProgress,
     ) -> Result<Self> {
         let settings = &object.settings;
         let encoder = Encoder::new(settings.compress, settings.encrypt);

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::Settings;
 use super::object::Object;
 use super::parts::PartSizes;
-use super::payload::Progress;
+use super::payload::UploadProgress;
 use crate::budget::Budget;
 use crate::telemetry::Direction;
 use crate::{Result, task};
@@ -30,12 +30,12 @@ pub(crate) struct ObjectWriter {
     /// Each gives the number of payload bytes that it stood for.
     in_flight: JoinSet<Result<u64>>,
     pending_credit: u64,
-    progress: Progress,
+    progress: UploadProgress,
 }
 
 impl ObjectWriter {
     /// One part at a time is the writer's own. The others overlap while `budget` has room for them.
-    pub(crate) fn new(object: Object, len: Option<u64>, budget: Budget, progress: Progress) -> Result<Self> {
+    pub(crate) fn new(object: Object, len: Option<u64>, budget: Budget, progress: UploadProgress) -> Result<Self> {
         Ok(Self {
             action: format!("cannot write {}", object.uri).into(),
             sizes: PartSizes::new(object.settings.part_size, len)?,
@@ -76,13 +76,13 @@ impl ObjectWriter {
     /// The object is durable when this returns.
     pub(crate) async fn finish(mut self) -> Result<()> {
         let (settings, action) = (self.object.settings.clone(), self.action.clone());
-        let patience = &settings.patience;
+        let timeouts = &settings.timeouts;
         if self.multipart.is_none() {
             let (Object { client, path, .. }, len) = (&self.object, self.pending_len);
             let whole: PutPayload = self.pending.drain(..).collect();
             // The name is this upload's alone, so writing it twice is harmless.
-            patience
-                .retrying(Direction::Produce, || patience.upload(&action, len, client.put(path, whole.clone())))
+            timeouts
+                .retrying(Direction::Produce, || timeouts.upload(&action, len, client.put(path, whole.clone())))
                 .await?;
             self.progress.advance(self.pending_credit);
             return Ok(());
@@ -91,21 +91,21 @@ impl ObjectWriter {
         self.send_part(self.pending_len).await?;
         while self.await_part().await? {}
         let multipart = self.multipart.as_mut().expect("checked above");
-        patience.completion(&action, self.parts_started, multipart.complete()).await?;
+        timeouts.completion(&action, self.parts_started, multipart.complete()).await?;
         self.multipart = None;
         Ok(())
     }
 
     async fn send_part(&mut self, size: usize) -> Result<()> {
         let settings = self.object.settings.clone();
-        let room = loop {
+        let permit = loop {
             let fits_window = (self.in_flight.len() + 1).saturating_mul(size) <= settings.window();
-            let room = fits_window.then(|| self.budget.try_take(size)).flatten();
-            if room.is_some() || !self.await_part().await? {
-                break room;
+            let permit = fits_window.then(|| self.budget.try_take(size)).flatten();
+            if permit.is_some() || !self.await_part().await? {
+                break permit;
             }
         };
-        let overlaps = room.is_some();
+        let overlaps = permit.is_some();
 
         let (part, credit, action) =
             (self.take_pending(size), mem::take(&mut self.pending_credit), self.action.clone());
@@ -113,8 +113,8 @@ impl ObjectWriter {
         self.parts_started += 1;
         // A task, so that the part goes on while a slow source is being read.
         self.in_flight.spawn(async move {
-            let _room = room;
-            settings.patience.upload(&action, size, request).await.map(|()| credit)
+            let _permit = permit;
+            settings.timeouts.upload(&action, size, request).await.map(|()| credit)
         });
         if !overlaps {
             self.await_part().await?;
@@ -163,8 +163,8 @@ impl Drop for ObjectWriter {
 }
 
 pub(super) async fn start_multipart(object: &Object, action: &str) -> Result<Box<dyn MultipartUpload>> {
-    let patience = &object.settings.patience;
-    patience.retrying(Direction::Produce, || patience.answer(action, object.client.put_multipart(&object.path))).await
+    let timeouts = &object.settings.timeouts;
+    timeouts.retrying(Direction::Produce, || timeouts.answer(action, object.client.put_multipart(&object.path))).await
 }
 
 async fn abort(
@@ -175,7 +175,7 @@ async fn abort(
 ) {
     // A part that lands after the abort would be left behind.
     parts.shutdown().await;
-    if let Err(error) = settings.patience.answer(&action, multipart.abort()).await {
+    if let Err(error) = settings.timeouts.answer(&action, multipart.abort()).await {
         tracing::warn!(%error, "parts of an unfinished upload were left in the store");
     }
 }

@@ -13,7 +13,7 @@ use rdkafka::util::Timeout::Never;
 use crate::support::clients::header_list;
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Topic, WAIT};
-use crate::support::{deadline, is_child, output_of, this_test_again};
+use crate::support::{deadline, is_child, output_of, this_test_again, until};
 
 /// Each metric's value, by name and labels. A histogram's is its number of samples.
 #[derive(Clone, Default)]
@@ -100,7 +100,33 @@ async fn metrics_count_what_happened_under_bounded_labels() {
             "transfer_seconds consume = 1",
             "transfer_seconds produce = 1",
         ];
-        assert_eq!(values.0.lock().iter().map(show).collect::<Vec<_>>(), expected);
+        let shown: Vec<_> = values.0.lock().iter().map(show).filter(|line| !line.starts_with("partition_")).collect();
+        assert_eq!(shown, expected);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn gauges_show_a_blocked_partition_and_its_lag_until_it_is_given_up() {
+    deadline(async {
+        if !is_child() {
+            return drop(output_of(&mut this_test_again(&[])).await);
+        }
+        let (values, faulty, topic) = (Values::default(), Faulty::default(), Topic::embedded(1));
+        metrics::set_global_recorder(values.clone()).unwrap();
+        let gauge = |name: &str| {
+            let name = format!("claim_check_partition_{name} {0} {0} 0", topic.name);
+            values.0.lock().get(&name).map(|bits| f64::from_bits(bits.load(Ordering::Relaxed)))
+        };
+        topic.fill(&faulty.store(), 0, [500, 10, 10]).await;
+        faulty.fail(|_| true);
+        let consumer = topic.assigned(&faulty.store(), &[]);
+        consumer.recv().await.unwrap_err();
+
+        until(async || gauge("blocked_seconds") > Some(0.0) && gauge("lag_records") == Some(3.0)).await;
+        assert_eq!(gauge("held_seconds"), Some(0.0));
+        consumer.close().await.unwrap();
+        until(async || gauge("blocked_seconds") == Some(0.0) && gauge("lag_records") == Some(0.0)).await;
     })
     .await;
 }

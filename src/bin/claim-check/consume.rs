@@ -115,7 +115,7 @@ impl Consume {
             size = reader.size();
             let bar = output::progress(&name(message), size);
             if let Err(error) = reader.on_progress(move |bytes| bar.set_position(bytes)).save(&path).await {
-                return self.excuse(&name(message), error).map(|()| message.ack());
+                return self.skip_if_ignored(&name(message), error).map(|()| message.ack());
             }
             file = Some(path.to_string_lossy().into_owned());
         }
@@ -133,7 +133,7 @@ impl Consume {
         if let Some(mut reader) = message.reader() {
             // Only a payload of which nothing has been written can be passed over.
             if let Err(error) = reader.fill_buf().await {
-                return self.excuse(&name(message), error.downcast()?).map(|()| message.ack());
+                return self.skip_if_ignored(&name(message), error.downcast()?).map(|()| message.ack());
             }
             // The bar would be drawn among the payload's bytes.
             let bar = (!output.is_terminal()).then(|| output::progress(&name(message), reader.size()));
@@ -153,13 +153,13 @@ impl Consume {
 
     fn skip(&self, consumer: &LazyConsumer, error: RecvError) -> Result<()> {
         let name = error.record().map(|record| position(record.topic(), record.partition(), record.offset()));
-        self.excuse(&name.unwrap_or_default(), error.clone().into())?;
+        self.skip_if_ignored(&name.unwrap_or_default(), error.clone().into())?;
         consumer.skip(&error);
         Ok(())
     }
 
     /// Warns of a record that may be passed over, and fails at any other.
-    fn excuse(&self, name: &str, error: Error) -> Result<()> {
+    fn skip_if_ignored(&self, name: &str, error: Error) -> Result<()> {
         use ErrorKind::{Corrupt, Expired, Malformed, Missing, OutsideStore, Unsupported};
 
         match error.kind() {

@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use url::Url;
 
-use super::buffer::{Buffer, Pool};
+use super::chunk::{Chunk, Pool};
 use super::object::{Chunks, corrupt};
 use super::payload::CHUNK_SIZE;
 use crate::reference::Encoding;
@@ -38,7 +38,7 @@ trait Layer: Write + Send {
 
 /// The bottom of the stack, which the [`Encoder`] empties after each chunk.
 #[derive(Clone, Default)]
-struct Output(std::sync::Arc<parking_lot::Mutex<Buffer>>);
+struct Output(std::sync::Arc<parking_lot::Mutex<Chunk>>);
 
 pub(super) struct Encoder {
     /// What to apply, until the first chunk has settled it.
@@ -153,7 +153,7 @@ pub(crate) fn transform(
 
 type Decoding = (io::Take<BlockingReader>, Pool);
 
-async fn read_chunk((mut reader, pool): Decoding) -> io::Result<Option<(Buffer, Decoding)>> {
+async fn read_chunk((mut reader, pool): Decoding) -> io::Result<Option<(Chunk, Decoding)>> {
     let wanted = reader.limit().min(CHUNK_SIZE as u64);
     if wanted == 0 {
         return Ok(None);

@@ -87,12 +87,12 @@ impl Folder {
         if let Backend::Disk(disk) = &self.backend {
             return disk.remove_files(files).await;
         }
-        let (patience, action) = (&self.store.settings().patience, format!("cannot delete from {self}"));
+        let (timeouts, action) = (&self.store.settings().timeouts, format!("cannot delete from {self}"));
         let attempt = || async {
             let paths: Vec<_> = files.iter().map(|file| Ok(self.in_client(file))).collect();
             let mut answers = self.store.home().client.delete_stream(stream::iter(paths).boxed());
             while let Some(answer) =
-                patience.completion(&action, files.len() as u64, async { Ok(answers.next().await) }).await?
+                timeouts.completion(&action, files.len() as u64, async { Ok(answers.next().await) }).await?
             {
                 match answer {
                     Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
@@ -101,7 +101,7 @@ impl Folder {
             }
             Ok(())
         };
-        patience.retrying(Direction::Produce, attempt).await
+        timeouts.retrying(Direction::Produce, attempt).await
     }
 
     /// Removes the empty folders of each day whose end `is_old`, and counts them.
@@ -145,7 +145,7 @@ impl Folder {
             None => {
                 let listing = self.store.home().client.list(Some(&self.in_client(folder)));
                 stream::try_unfold((listing, self.listing()), move |(mut listing, action)| async move {
-                    let next = self.store.settings().patience.answer(&action, listing.try_next()).await?;
+                    let next = self.store.settings().timeouts.answer(&action, listing.try_next()).await?;
                     Ok(next.map(|file| (file, (listing, action))))
                 })
                 .boxed()
@@ -179,7 +179,7 @@ impl Folder {
             None => {
                 let folder = self.in_client(folder);
                 let listing = self.store.home().client.list_with_delimiter(Some(&folder));
-                self.store.settings().patience.answer(&self.listing(), listing).await?.common_prefixes
+                self.store.settings().timeouts.answer(&self.listing(), listing).await?.common_prefixes
             }
         };
         Ok(folders.iter().map(|folder| self.below_base(folder)).collect())

@@ -68,17 +68,17 @@ impl PayloadStore {
     async fn put_note(&self, path: &Path, content: PutPayload) -> Result<()> {
         let note = self.home().found_at.join(path);
         let put = self.home().client.put(note.path(), content);
-        self.settings().patience.answer(&format!("cannot write {note}"), put).await.map(drop)
+        self.settings().timeouts.answer(&format!("cannot write {note}"), put).await.map(drop)
     }
 }
 
 impl Folder {
     /// The id of the cluster that the folder has been noted to belong to.
     pub(crate) async fn cluster_note(&self) -> Result<Option<String>> {
-        let (patience, action) = (&self.store.settings().patience, format!("cannot read {self}/{CLUSTER_NOTE}"));
+        let (timeouts, action) = (&self.store.settings().timeouts, format!("cannot read {self}/{CLUSTER_NOTE}"));
         let note = self.in_client(&self.path).join(CLUSTER_NOTE);
-        let read = || patience.answer(&action, async { self.store.home().client.get(&note).await?.bytes().await });
-        match patience.retrying(Direction::Consume, read).await {
+        let read = || timeouts.answer(&action, async { self.store.home().client.get(&note).await?.bytes().await });
+        match timeouts.retrying(Direction::Consume, read).await {
             Ok(note) => Ok(Some(String::from_utf8_lossy(&note).trim().to_owned())),
             Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
             Err(error) => Err(error),

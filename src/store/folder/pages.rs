@@ -42,11 +42,11 @@ impl Folder {
         prefix: &str,
         mut request: PaginatedListOptions,
     ) -> Result<(ListResult, Option<PaginatedListOptions>)> {
-        let (patience, action) = (&self.store.settings().patience, self.listing());
+        let (timeouts, action) = (&self.store.settings().timeouts, self.listing());
         loop {
             let size = request.max_keys.unwrap_or(PAGE_SIZE);
             let answer =
-                patience.answer(&action, async { Ok(client.list_paginated(Some(prefix), request.clone()).await) });
+                timeouts.answer(&action, async { Ok(client.list_paginated(Some(prefix), request.clone()).await) });
             let error = match answer.await? {
                 Ok(page) => {
                     request.max_keys = Some(size * 2).filter(|size| *size < PAGE_SIZE);

@@ -1,7 +1,9 @@
 //! Brokers, stores and payloads for the tests.
 
+pub mod brokers;
 pub mod clients;
 pub mod faulty;
+pub mod fetched;
 pub mod kafka;
 #[cfg(feature = "s3")]
 pub mod mock_s3;
@@ -50,6 +52,22 @@ pub fn this_test_again(wrapper: &[&str]) -> tokio::process::Command {
 
 pub fn is_child() -> bool {
     std::env::var_os("CLAIM_CHECK_TEST_CHILD").is_some()
+}
+
+/// The Java class path that `scripts/services` has for a server.
+pub async fn classpath(name: &str) -> String {
+    let mut services = tokio::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services"));
+    String::from_utf8(output_of(services.args(["classpath", name])).await).unwrap().trim().to_owned()
+}
+
+/// Sends a signal, such as `-STOP`, to a process that the test has started.
+pub async fn signal(process: &tokio::process::Child, signal: &str) {
+    output_of(tokio::process::Command::new("kill").args([signal, &process.id().unwrap().to_string()])).await;
+}
+
+/// A port on loopback that was free a moment ago.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// What a command that must succeed prints.

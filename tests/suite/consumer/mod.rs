@@ -1,5 +1,10 @@
 //! Read-ahead, failures and offsets, on the embedded broker.
 
+mod calls;
+mod health;
+mod isolation;
+mod moving_log;
+
 use std::sync::Arc;
 use std::time::Duration;
 

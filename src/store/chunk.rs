@@ -13,27 +13,27 @@ pub(super) struct Pool(Arc<Spare>);
 
 /// Returns to its pool when dropped, if the transfer still runs.
 #[derive(Default)]
-pub(crate) struct Buffer {
+pub(crate) struct Chunk {
     bytes: Vec<u8>,
     pool: Weak<Spare>,
 }
 
 impl Pool {
-    pub(super) fn take(&self, capacity: usize) -> Buffer {
+    pub(super) fn take(&self, capacity: usize) -> Chunk {
         let mut bytes = self.0.lock().pop().unwrap_or_default();
         bytes.clear();
         bytes.reserve_exact(capacity);
-        Buffer { bytes, pool: Arc::downgrade(&self.0) }
+        Chunk { bytes, pool: Arc::downgrade(&self.0) }
     }
 }
 
-impl From<Vec<u8>> for Buffer {
+impl From<Vec<u8>> for Chunk {
     fn from(bytes: Vec<u8>) -> Self {
         Self { bytes, pool: Weak::new() }
     }
 }
 
-impl Deref for Buffer {
+impl Deref for Chunk {
     type Target = Vec<u8>;
 
     fn deref(&self) -> &Vec<u8> {
@@ -41,19 +41,19 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+impl DerefMut for Chunk {
     fn deref_mut(&mut self) -> &mut Vec<u8> {
         &mut self.bytes
     }
 }
 
-impl AsRef<[u8]> for Buffer {
+impl AsRef<[u8]> for Chunk {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Drop for Buffer {
+impl Drop for Chunk {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade().filter(|_| self.bytes.capacity() > 0) {
             pool.lock().push(mem::take(&mut self.bytes));

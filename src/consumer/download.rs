@@ -1,0 +1,101 @@
+//! Running the downloads, and telling a lost object from one that cleanup rightly deleted.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use futures::FutureExt;
+use rdkafka::Offset;
+use rdkafka::consumer::{Consumer, ConsumerContext};
+use rdkafka::util::Timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::RecvError;
+use super::buffer::{AssignmentEpoch, Queued};
+use super::lookup::{Answer, Question};
+use super::prefetch::{ItemId, Outcome};
+use super::resolver::Pending;
+use super::shared::{Shared, State};
+use crate::format::Claim;
+use crate::{Error, ErrorKind, telemetry};
+
+impl<C: ConsumerContext + 'static> Shared<C> {
+    pub(super) fn start_downloads(self: &Arc<Self>, state: &mut State<C>, now: Instant) {
+        if state.is_closed() {
+            return;
+        }
+        state.buffer.start_downloads(now, |id, epoch, Pending { record, claimed }| {
+            let claimed = claimed.as_mut().expect("only a claim is downloaded");
+            let lazy = self.resolver.lazy.is_some();
+            let task = download(Arc::downgrade(self), &claimed.claim, lazy, id, (epoch, Question::about(record)));
+            claimed.download = Some(AbortOnDropHandle::new(self.runtime.spawn(task)));
+        });
+    }
+
+    /// A consumer can hold a record for hours after Kafka has dropped it. So on a missing object it asks again.
+    ///
+    /// Gives `missing` itself only if Kafka still holds the record.
+    pub(super) async fn explain_missing(
+        self: Arc<Self>,
+        epoch: AssignmentEpoch,
+        question: Question,
+        missing: Error,
+    ) -> Error {
+        match self.lookups.ask(question).await {
+            Some(Answer::Held) => missing,
+            Some(Answer::Gone { log_start }) => {
+                self.resume_within_log(epoch, log_start);
+                self.expired.fetch_add(1, Ordering::Relaxed);
+                telemetry::expired_record();
+                Error::caused_by(ErrorKind::Expired, "Kafka has dropped the record since it was fetched", missing)
+            }
+            None => {
+                Error::caused_by(ErrorKind::Unavailable, "cannot learn whether Kafka still holds the record", missing)
+            }
+        }
+    }
+
+    fn resume_within_log(self: &Arc<Self>, epoch: AssignmentEpoch, log_start: i64) {
+        self.request(Box::new(move |shared| {
+            let Some(id) = shared.state.lock().buffer.resume_point(epoch, log_start) else { return };
+            let Ok(client) = shared.client() else { return };
+            // A paused partition would lose the answer to a seek to `Beginning`.
+            if let Err(error) = client.seek(&id.topic, id.number, Offset::Offset(log_start), Timeout::Never) {
+                tracing::warn!(%error, ?id, "cannot move to the start of the log");
+            }
+        }));
+    }
+}
+
+/// A task of its own, so that it survives a cancelled `recv`. Dropping the record aborts it.
+fn download<C: ConsumerContext + 'static>(
+    shared: Weak<Shared<C>>,
+    claim: &Arc<dyn Claim>,
+    lazy: bool,
+    id: ItemId,
+    (epoch, question): (AssignmentEpoch, Question),
+) -> impl Future<Output = ()> + use<C> {
+    // A panic in a store's client must not leave the partition waiting for ever.
+    let download = AssertUnwindSafe(claim.clone().download(lazy)).catch_unwind();
+    async move {
+        let result =
+            download.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the download panicked")));
+        let Some(shared) = shared.upgrade() else { return };
+        let result = match result {
+            Err(error) if error.kind() == ErrorKind::Missing => {
+                Err(shared.clone().explain_missing(epoch, question, error).await)
+            }
+            result => result,
+        };
+        let outcome = |Queued { record: pending, .. }: &mut Queued<Pending>| match result {
+            Ok(downloaded) => {
+                pending.claimed.as_mut().expect("it was downloaded").downloaded = Some(downloaded);
+                Outcome::Resolved
+            }
+            Err(error) if error.kind() == ErrorKind::Expired => Outcome::Expired,
+            Err(error) => Outcome::Failed(RecvError::unresolved(&pending.record, error)),
+        };
+        shared.change(|state, _| state.buffer.prefetcher.complete(id, outcome));
+    }
+}

@@ -1,0 +1,238 @@
+//! The only code that polls, pauses or moves the Kafka client.
+//!
+//! The client is polled only while the application waits in `recv` or reads a lazy payload.
+//! So a stuck application still trips `max.poll.interval.ms`.
+
+use std::cell::Cell;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, TopicPartitionList};
+use tokio::sync::Notify;
+
+use super::RecvError;
+use super::buffer::PartitionId;
+use super::pauses::Changes;
+use super::shared::{Shared, closed};
+use super::turns::{Turn, Turns};
+use crate::kafka::log::DebugLog;
+use crate::kafka::offsets::leader_epoch;
+use crate::kafka::stream::OwnedStream;
+use crate::{Error, Result};
+
+/// Keeps one turn from holding an async thread, or a request, for long.
+const POLLS_PER_TURN: usize = 1_024;
+
+/// A turn that takes longer than this is in a callback. A caller then leaves its request, and goes without the answer.
+const ANSWER_WITHIN: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// The driver that this thread is polling with, so that a callback's own calls are carried out at once.
+    static POLLING: Cell<*const ()> = const { Cell::new(ptr::null()) };
+}
+
+pub(super) struct Driver<C: ConsumerContext + 'static> {
+    turns: Turns<Box<Poller<C>>, Request<C>>,
+    signal: Arc<Signal>,
+}
+
+struct Poller<C: ConsumerContext + 'static> {
+    stream: OwnedStream<C>,
+    debug_log: Option<DebugLog<C>>,
+    waker: Waker,
+    client: Arc<StreamConsumer<C>>,
+}
+
+type Request<C> = Box<dyn FnOnce(&Arc<Shared<C>>) + Send>;
+
+/// The waker that the client is polled with.
+#[derive(Default)]
+struct Signal {
+    was_woken: AtomicBool,
+    changed: Notify,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.was_woken.store(true, Ordering::Relaxed);
+        self.changed.notify_waiters();
+    }
+}
+
+impl<C: ConsumerContext + 'static> Driver<C> {
+    pub(super) fn new(client: Arc<StreamConsumer<C>>) -> Self {
+        let signal = Arc::<Signal>::default();
+        let (stream, debug_log) = (OwnedStream::new(client.clone()), DebugLog::divert(&client));
+        Self { turns: Turns::new(Box::new(Poller { stream, debug_log, waker: signal.clone().into(), client })), signal }
+    }
+
+    /// Notified when a waiting `recv` should look again.
+    pub(super) fn changed(&self) -> &Notify {
+        &self.signal.changed
+    }
+
+    /// If it is not, a revoke or a seek may be under way, and no record may be handed over.
+    pub(super) fn is_idle(&self) -> bool {
+        self.turns.is_idle()
+    }
+
+    /// Lets go of the client.
+    pub(super) fn close(&self) {
+        self.turns.close();
+    }
+}
+
+impl<C: ConsumerContext + 'static> Shared<C> {
+    /// Reads ahead for one turn. `false` if another thread has the client, which will notify when it is done.
+    pub(super) fn poll_client(self: &Arc<Self>, now: Instant) -> bool {
+        let Some(mut turn) = self.driver.turns.try_take() else { return false };
+        let has_news = {
+            let _polling = Polling::begin(&self.driver);
+            turn.value().debug_log.iter().for_each(DebugLog::serve);
+            self.read_ahead(&mut turn, now)
+        };
+        if turn.end(|request| request(self)) || has_news {
+            self.driver.changed().notify_waiters();
+        }
+        true
+    }
+
+    /// Changes the client and the buffer together, with no poll in between.
+    ///
+    /// While a callback runs on another thread, this returns at once. `recv` then reports a failure.
+    pub(super) fn steer(
+        self: &Arc<Self>,
+        failed: &'static str,
+        change: impl FnOnce(&Arc<Self>, &StreamConsumer<C>) -> KafkaResult<()> + Send + 'static,
+    ) -> Result<()> {
+        let (answer, answered) = mpsc::sync_channel(1);
+        let is_awaited = Arc::new(AtomicBool::new(true));
+        let is_still_awaited = is_awaited.clone();
+        self.request(Box::new(move |shared| {
+            let result = shared.client().and_then(|client| {
+                let result = change(shared, &client);
+                shared.follow_assignment(&client);
+                shared.update_pauses(&client);
+                result.map_err(|error| Error::kafka(failed, error))
+            });
+            match (is_still_awaited.swap(false, Ordering::AcqRel), result) {
+                (true, result) => _ = answer.send(result),
+                (false, Err(error)) => shared.state.lock().buffer.admit_error(RecvError::other(error)),
+                (false, Ok(())) => {}
+            }
+        }));
+        match answered.recv_timeout(ANSWER_WITHIN) {
+            Err(mpsc::RecvTimeoutError::Timeout) if is_awaited.swap(false, Ordering::AcqRel) => Ok(()),
+            answer => answer.or_else(|_| answered.recv()).unwrap_or_else(|_| Err(closed())),
+        }
+    }
+
+    /// Has the client's pauses brought up to date, now or by whoever is polling.
+    pub(super) fn request_pauses(self: &Arc<Self>) {
+        self.request(Box::new(|shared| shared.client().iter().for_each(|client| shared.update_pauses(client))));
+    }
+
+    pub(super) fn request(self: &Arc<Self>, request: Request<C>) {
+        if Polling::is_within(&self.driver) {
+            return request(self);
+        }
+        if let Some(turn) = self.driver.turns.request(request) {
+            turn.end(|request| request(self));
+            self.driver.changed().notify_waiters();
+        }
+    }
+
+    pub(super) fn follow_assignment(&self, client: &StreamConsumer<C>) {
+        if let Ok(assignment) = client.assignment() {
+            self.state.lock().assign(&ids(&assignment).collect());
+        }
+    }
+
+    /// Whether anything came.
+    fn read_ahead(self: &Arc<Self>, turn: &mut Turn<'_, Box<Poller<C>>, Request<C>>, now: Instant) -> bool {
+        let (signal, mut follows_record) = (&self.driver.signal, false);
+        for polls in 0..POLLS_PER_TURN {
+            if !follows_record {
+                std::iter::from_fn(|| turn.next_request()).for_each(|request| request(self));
+                let should_poll = self.state.lock().should_poll(now);
+                self.update_pauses(&turn.value().client);
+                if !should_poll {
+                    return polls > 0;
+                }
+            }
+            let Poller { stream, waker, client, .. } = &mut **turn.value();
+            signal.was_woken.store(false, Ordering::Relaxed);
+            follows_record = false;
+            match stream.poll_next(&mut Context::from_waker(waker)) {
+                Poll::Ready(Some(Ok(message))) if self.admit(&message, now) => follows_record = true,
+                Poll::Ready(Some(Ok(_))) => break,
+                Poll::Ready(Some(Err(KafkaError::PartitionEOF(number)))) => {
+                    self.state.lock().buffer.admit_end_of_partition(number, 0);
+                }
+                Poll::Ready(Some(Err(error))) => {
+                    self.state.lock().buffer.admit_error(RecvError::kafka(error));
+                    // A fatal error unassigns without an event.
+                    self.follow_assignment(client);
+                }
+                // rdkafka serves one event in a poll and then wakes its caller. Looking after each one shows
+                // every revoke, even of a partition that the next event gives back.
+                Poll::Pending if signal.was_woken.load(Ordering::Relaxed) => self.follow_assignment(client),
+                Poll::Pending | Poll::Ready(None) => {
+                    self.state.lock().buffer.polled(now);
+                    return polls > 0;
+                }
+            }
+        }
+        true
+    }
+
+    /// Whether to read on.
+    fn admit(self: &Arc<Self>, message: &BorrowedMessage<'_>, now: Instant) -> bool {
+        let (partition, offset) = ((message.topic(), message.partition()), (message.offset(), leader_epoch(message)));
+        let mut state = self.state.lock();
+        state.buffer.admit(partition, offset, now, |partition| self.resolver.arrival(message, partition));
+        self.start_downloads(&mut state, now);
+        !state.is_closed() && state.buffer.should_read_on()
+    }
+
+    fn update_pauses(&self, client: &StreamConsumer<C>) {
+        let Some(Changes { pause, resume }) = self.state.lock().buffer.pauses.take_changes() else { return };
+        for (partitions, is_paused) in [(pause, true), (resume, false)].into_iter().filter(|(ids, _)| !ids.is_empty()) {
+            let mut list = TopicPartitionList::new();
+            partitions.iter().for_each(|id| _ = list.add_partition(&id.topic, id.number));
+            if let Err(error) = if is_paused { client.pause(&list) } else { client.resume(&list) } {
+                tracing::warn!(%error, ?partitions, "cannot pause or resume");
+            }
+        }
+    }
+}
+
+/// Marks this thread as polling, until it is dropped. It holds what was marked before.
+struct Polling(*const ());
+
+impl Polling {
+    fn begin<T>(driver: &T) -> Self {
+        Self(POLLING.replace(ptr::from_ref(driver).cast()))
+    }
+
+    fn is_within<T>(driver: &T) -> bool {
+        POLLING.get() == ptr::from_ref(driver).cast()
+    }
+}
+
+impl Drop for Polling {
+    fn drop(&mut self) {
+        POLLING.set(self.0);
+    }
+}
+
+pub(super) fn ids(list: &TopicPartitionList) -> impl Iterator<Item = PartitionId> {
+    let elements = list.elements().into_iter();
+    elements.map(|element| PartitionId { topic: element.topic().into(), number: element.partition() })
+}

@@ -1,0 +1,66 @@
+//! Which partitions the Kafka client is to have paused. No I/O.
+//!
+//! librdkafka has one pause flag for each partition, which outlives a revoke. The application and the buffer share it.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use super::buffer::PartitionId;
+
+#[derive(Default)]
+pub(super) struct Pauses {
+    by_user: BTreeSet<PartitionId>,
+    throttled: BTreeSet<PartitionId>,
+    /// The partitions whose flag in the client may be out of date.
+    changed: BTreeSet<PartitionId>,
+}
+
+/// To be carried out before the client is polled again.
+#[derive(Debug)]
+pub(super) struct Changes {
+    pub(super) pause: Vec<PartitionId>,
+    pub(super) resume: Vec<PartitionId>,
+}
+
+impl Pauses {
+    /// The flag is set even if this changes nothing here: a rebalance callback may have set it behind our back.
+    pub(super) fn set_by_user(&mut self, id: PartitionId, is_paused: bool) {
+        set(&mut self.by_user, &id, is_paused);
+        self.changed.insert(id);
+    }
+
+    pub(super) fn set_throttled(&mut self, id: &PartitionId, is_throttled: bool) {
+        if set(&mut self.throttled, id, is_throttled) {
+            self.changed.insert(id.clone());
+        }
+    }
+
+    /// A pause does not take on a partition that the client has not heard of yet, so it is repeated.
+    pub(super) fn assigned(&mut self, id: &PartitionId) {
+        self.changed.extend(self.by_user.get(id).cloned());
+    }
+
+    pub(super) fn is_by_user(&self, id: &PartitionId) -> bool {
+        self.by_user.contains(id)
+    }
+
+    pub(super) fn throttled(&self) -> usize {
+        self.throttled.len()
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    pub(super) fn take_changes(&mut self) -> Option<Changes> {
+        let changed = self.has_changes().then(|| mem::take(&mut self.changed))?;
+        let (pause, resume) =
+            changed.into_iter().partition(|id| self.by_user.contains(id) || self.throttled.contains(id));
+        Some(Changes { pause, resume })
+    }
+}
+
+/// Whether that changed the set.
+fn set(ids: &mut BTreeSet<PartitionId>, id: &PartitionId, is_member: bool) -> bool {
+    if is_member { ids.insert(id.clone()) } else { ids.remove(id) }
+}

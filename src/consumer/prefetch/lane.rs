@@ -1,0 +1,172 @@
+//! One queue of items that are handed over in order, and what they count against the budget.
+
+use std::collections::VecDeque;
+use std::ops::{AddAssign, SubAssign};
+use std::time::Instant;
+
+use super::{Item, STALL};
+
+pub(super) struct Lane<T, E> {
+    pub(super) queue: VecDeque<Entry<T, E>>,
+    /// The sequence numbers of the entries that wait for room to download, in order.
+    pub(super) waiting: VecDeque<u64>,
+    pub(super) usage: Usage,
+    /// Since when the first entry has not been ready.
+    pub(super) unready_since: Option<Instant>,
+    /// Set while the first entry is one whose failure has been reported.
+    pub(super) blocked: Option<Blocked<E>>,
+    pub(super) is_suspended: bool,
+    /// Its last item was late or failed, so it does not overtake a lane that waits for room.
+    pub(super) is_slow: bool,
+    /// It had to give up its downloads, and starts no more than the first entry's until that has gone.
+    pub(super) is_evicted: bool,
+    /// Which of the prefetcher's lists it is in.
+    pub(super) is_listed_as_ready: bool,
+    pub(super) is_listed_for_room: bool,
+}
+
+pub(super) struct Blocked<E> {
+    pub(super) error: E,
+    pub(super) failures: u32,
+    pub(super) retry_at: Instant,
+}
+
+pub(super) struct Entry<T, E> {
+    pub(super) sequence: u64,
+    pub(super) item: T,
+    pub(super) status: Status<E>,
+    pub(super) item_bytes: usize,
+    /// What its download is charged, if it has one.
+    pub(super) download_bytes: Option<usize>,
+}
+
+pub(super) enum Status<E> {
+    WaitingForRoom,
+    Downloading,
+    Ready,
+    /// Nobody needs it any more.
+    Expired,
+    /// It keeps its room until it is reported, so that a store that is down is asked for no more than would fit.
+    Failed(E),
+    Reported,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Usage {
+    pub(crate) items: usize,
+    pub(crate) item_bytes: usize,
+    /// The entries that hold room for a payload, and that room.
+    pub(crate) downloads: usize,
+    pub(crate) download_bytes: usize,
+    pub(crate) running: usize,
+}
+
+impl<T: Item, E> Lane<T, E> {
+    pub(super) fn new() -> Self {
+        Self {
+            queue: VecDeque::new(),
+            waiting: VecDeque::new(),
+            usage: Usage::default(),
+            unready_since: None,
+            blocked: None,
+            is_suspended: false,
+            is_slow: false,
+            is_evicted: false,
+            is_listed_as_ready: false,
+            is_listed_for_room: false,
+        }
+    }
+
+    pub(super) fn index_of(&self, sequence: u64) -> Option<usize> {
+        self.queue.binary_search_by_key(&sequence, |entry| entry.sequence).ok()
+    }
+
+    /// Whether the first entry can be handed over or reported.
+    pub(super) fn has_news(&self) -> bool {
+        let is_news = |entry: &Entry<T, E>| matches!(entry.status, Status::Ready | Status::Expired | Status::Failed(_));
+        !self.is_suspended && self.queue.front().is_some_and(is_news)
+    }
+
+    pub(super) fn first_needs_room(&self) -> bool {
+        !self.is_suspended && self.queue.front().is_some_and(|entry| matches!(entry.status, Status::WaitingForRoom))
+    }
+
+    pub(super) fn may_read_ahead(&self) -> bool {
+        !(self.is_suspended || self.is_evicted || self.blocked.is_some() || self.first_needs_room())
+    }
+
+    pub(super) fn is_stalled(&self, now: Instant) -> bool {
+        self.blocked.is_some() || self.unready_since.is_some_and(|since| now.saturating_duration_since(since) >= STALL)
+    }
+
+    /// Changes an entry's status, and keeps this lane's usage and the `total` in step.
+    pub(super) fn set(&mut self, index: usize, status: Status<E>, total: &mut Usage) {
+        let entry = &mut self.queue[index];
+        let before = entry.usage();
+        entry.status = status;
+        for usage in [&mut self.usage, total] {
+            *usage -= before;
+            *usage += entry.usage();
+        }
+    }
+
+    /// Gives back the room of downloads from the entry at `from` on, newest first, until `is_enough`.
+    pub(super) fn cancel_downloads(&mut self, from: usize, total: &mut Usage, is_enough: impl Fn(&Usage) -> bool) {
+        let started = self.waiting.iter().find_map(|sequence| self.index_of(*sequence).filter(|index| *index >= from));
+        for index in (from..started.unwrap_or(self.queue.len())).rev() {
+            if is_enough(total) {
+                return;
+            }
+            if self.queue[index].usage().downloads > 0 {
+                self.queue[index].item.cancel_download();
+                self.wait_for_room(index, total);
+            }
+        }
+    }
+
+    pub(super) fn wait_for_room(&mut self, index: usize, total: &mut Usage) {
+        let sequence = self.queue[index].sequence;
+        self.waiting.insert(self.waiting.partition_point(|earlier| *earlier < sequence), sequence);
+        self.set(index, Status::WaitingForRoom, total);
+    }
+}
+
+impl<T, E> Entry<T, E> {
+    pub(super) fn usage(&self) -> Usage {
+        let holds_room = matches!(self.status, Status::Downloading | Status::Ready | Status::Failed(_));
+        let room = self.download_bytes.filter(|_| holds_room);
+        Usage {
+            items: 1,
+            item_bytes: self.item_bytes,
+            downloads: room.is_some().into(),
+            download_bytes: room.unwrap_or(0),
+            running: matches!(self.status, Status::Downloading).into(),
+        }
+    }
+}
+
+impl Usage {
+    pub(crate) fn bytes(&self) -> usize {
+        self.item_bytes + self.download_bytes
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.items += other.items;
+        self.item_bytes += other.item_bytes;
+        self.downloads += other.downloads;
+        self.download_bytes += other.download_bytes;
+        self.running += other.running;
+    }
+}
+
+impl SubAssign for Usage {
+    fn sub_assign(&mut self, other: Self) {
+        self.items -= other.items;
+        self.item_bytes -= other.item_bytes;
+        self.downloads -= other.downloads;
+        self.download_bytes -= other.download_bytes;
+        self.running -= other.running;
+    }
+}

@@ -1,0 +1,266 @@
+//! Downloads that run ahead under a budget, and items that come out in order. No I/O, no clock, and no Kafka.
+//!
+//! Items go through *lanes*. Each lane keeps its order, and one that is slow may not take the room of the others.
+//! This file follows an item through its lane, and `room` decides which download starts next.
+
+mod lane;
+mod room;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::{Duration, Instant};
+
+pub(crate) use lane::Usage;
+use lane::{Blocked, Entry, Lane, Status};
+
+/// A lane whose first item has not been ready for this long is stalled.
+pub(crate) const STALL: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
+pub(crate) trait Item {
+    /// Stops the item's download, and frees what it has brought.
+    fn cancel_download(&mut self);
+}
+
+/// Lanes are numbered by the caller, from zero.
+pub(crate) struct Prefetcher<T, E> {
+    limits: Limits,
+    usage: Usage,
+    lanes: Vec<Lane<T, E>>,
+    next_sequence: u64,
+    /// Lanes that may have something to hand over, which take turns.
+    ready: VecDeque<usize>,
+    /// Lanes whose first item waits for room, oldest first.
+    first_items: VecDeque<usize>,
+    /// Lanes with later items that wait for room, which take turns.
+    read_ahead: VecDeque<usize>,
+    retries: BinaryHeap<Reverse<(Instant, usize)>>,
+    /// Room has been freed or asked for since downloads were last started.
+    is_unsettled: bool,
+    /// When to look again whether a lane has stalled, while another waits for its room.
+    recheck_at: Option<Instant>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) bytes: usize,
+    pub(crate) items: usize,
+    pub(crate) concurrency: usize,
+}
+
+/// Names an item. No number is used twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ItemId {
+    pub(crate) lane: usize,
+    sequence: u64,
+}
+
+pub(crate) struct Arrival<T, E> {
+    pub(crate) item: T,
+    pub(crate) bytes: usize,
+    /// The memory that its download will take if it needs one, or why it cannot be resolved.
+    pub(crate) download: Result<Option<usize>, E>,
+}
+
+pub(crate) enum Outcome<E> {
+    Resolved,
+    Expired,
+    Failed(E),
+}
+
+pub(crate) enum Next<T, E> {
+    Ready(T),
+    Expired(T),
+    /// The item stays where it is, and blocks its lane.
+    Failed(E),
+}
+
+impl<T: Item, E: Clone> Prefetcher<T, E> {
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            usage: Usage::default(),
+            lanes: Vec::new(),
+            next_sequence: 0,
+            ready: VecDeque::new(),
+            first_items: VecDeque::new(),
+            read_ahead: VecDeque::new(),
+            retries: BinaryHeap::new(),
+            is_unsettled: false,
+            recheck_at: None,
+        }
+    }
+
+    /// Makes sure that the lane exists, and is empty.
+    pub(crate) fn reset(&mut self, lane: usize) {
+        self.lanes.resize_with(self.lanes.len().max(lane + 1), Lane::new);
+        self.usage -= std::mem::replace(&mut self.lanes[lane], Lane::new()).usage;
+        for list in [&mut self.ready, &mut self.first_items, &mut self.read_ahead] {
+            list.retain(|listed| *listed != lane);
+        }
+        self.is_unsettled = true;
+    }
+
+    pub(crate) fn push(&mut self, number: usize, Arrival { item, bytes, download }: Arrival<T, E>, now: Instant) {
+        let (status, download_bytes) = match download {
+            Ok(None) => (Status::Ready, None),
+            Ok(Some(bytes)) => (Status::WaitingForRoom, Some(self.charge(bytes))),
+            Err(error) => (Status::Failed(error), None),
+        };
+        let entry = Entry { sequence: self.next_sequence, item, status, item_bytes: bytes, download_bytes };
+        self.next_sequence += 1;
+        self.usage += entry.usage();
+        let lane = &mut self.lanes[number];
+        lane.usage += entry.usage();
+        lane.waiting.extend(download_bytes.map(|_| entry.sequence));
+        lane.queue.push_back(entry);
+        if lane.queue.len() == 1 {
+            self.first_has_changed(number, now);
+        }
+        self.list_for_read_ahead(number);
+    }
+
+    /// Ends a download. `outcome` is not called if the item has been dropped, or its download cancelled.
+    pub(crate) fn complete(&mut self, id: ItemId, outcome: impl FnOnce(&mut T) -> Outcome<E>) {
+        let lane = &mut self.lanes[id.lane];
+        let is_downloading = |index: &usize| matches!(lane.queue[*index].status, Status::Downloading);
+        let Some(index) = lane.index_of(id.sequence).filter(is_downloading) else { return };
+        let status = match outcome(&mut lane.queue[index].item) {
+            Outcome::Resolved => Status::Ready,
+            Outcome::Expired => Status::Expired,
+            Outcome::Failed(error) => Status::Failed(error),
+        };
+        lane.set(index, status, &mut self.usage);
+        self.is_unsettled = true;
+        self.list_as_ready(id.lane);
+    }
+
+    /// What the application is to hear of next, and from which lane.
+    pub(crate) fn next(&mut self, now: Instant) -> Option<(usize, Next<T, E>)> {
+        loop {
+            let number = self.ready.pop_front()?;
+            let lane = &mut self.lanes[number];
+            lane.is_listed_as_ready = false;
+            let next = match &lane.queue.front().filter(|_| lane.has_news()).map(|first| &first.status) {
+                None => continue,
+                Some(Status::Failed(error)) => Next::Failed(error.clone()),
+                Some(Status::Expired) => Next::Expired(self.pop(number, now)?),
+                Some(_) => Next::Ready(self.pop(number, now)?),
+            };
+            if let Next::Failed(error) = &next {
+                self.block(number, error.clone(), now);
+            }
+            return Some((number, next));
+        }
+    }
+
+    /// Takes the lane's first item out, whatever its status.
+    pub(crate) fn pop(&mut self, number: usize, now: Instant) -> Option<T> {
+        let lane = &mut self.lanes[number];
+        let entry = lane.queue.pop_front()?;
+        lane.usage -= entry.usage();
+        self.usage -= entry.usage();
+        if entry.download_bytes.is_some() {
+            lane.is_slow = lane.is_stalled(now);
+            lane.waiting.pop_front_if(|sequence| *sequence == entry.sequence);
+        }
+        (lane.blocked, lane.is_evicted) = (None, false);
+        self.is_unsettled |= entry.download_bytes.is_some() || !self.first_items.is_empty();
+        self.first_has_changed(number, now);
+        self.list_for_read_ahead(number);
+        Some(entry.item)
+    }
+
+    /// Drops the lane's last items, for as long as `is_void` holds.
+    pub(crate) fn truncate(&mut self, number: usize, is_void: impl Fn(&T) -> bool) {
+        let lane = &mut self.lanes[number];
+        while let Some(entry) = lane.queue.pop_back_if(|entry| is_void(&entry.item)) {
+            lane.usage -= entry.usage();
+            self.usage -= entry.usage();
+            lane.waiting.pop_back_if(|sequence| *sequence == entry.sequence);
+        }
+        if lane.queue.is_empty() {
+            (lane.blocked, lane.unready_since, lane.is_evicted) = (None, None, false);
+        }
+        self.is_unsettled = true;
+    }
+
+    /// A suspended lane keeps its items, holds no room for payloads, and hands nothing over.
+    pub(crate) fn set_suspended(&mut self, number: usize, is_suspended: bool, now: Instant) {
+        let lane = &mut self.lanes[number];
+        if std::mem::replace(&mut lane.is_suspended, is_suspended) == is_suspended {
+            return;
+        }
+        if is_suspended {
+            lane.cancel_downloads(0, &mut self.usage, |_| false);
+        }
+        self.is_unsettled = true;
+        self.first_has_changed(number, now);
+        self.list_for_read_ahead(number);
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// Whether a download is under way, or waits for room.
+    pub(crate) fn has_downloads(&self) -> bool {
+        self.usage.downloads > 0 || !self.first_items.is_empty() || !self.read_ahead.is_empty()
+    }
+
+    /// Whether the lane whose turn it is has something to hand over.
+    pub(crate) fn has_news(&self) -> bool {
+        self.ready.front().is_some_and(|lane| self.lanes[*lane].has_news())
+    }
+
+    pub(crate) fn first(&self, lane: usize) -> Option<&T> {
+        Some(&self.lanes[lane].queue.front()?.item)
+    }
+
+    pub(crate) fn last_mut(&mut self, lane: usize) -> Option<&mut T> {
+        Some(&mut self.lanes[lane].queue.back_mut()?.item)
+    }
+
+    /// The latest error of the item that blocks the lane.
+    pub(crate) fn blocked_by(&self, lane: usize) -> Option<&E> {
+        Some(&self.lanes[lane].blocked.as_ref()?.error)
+    }
+
+    /// Since when the lane's first item has not been ready, unless it is by now.
+    pub(crate) fn unready_since(&self, lane: usize) -> Option<Instant> {
+        let lane = &self.lanes[lane];
+        lane.unready_since.filter(|_| lane.blocked.is_some() || !lane.has_news())
+    }
+
+    fn block(&mut self, number: usize, error: E, now: Instant) {
+        let lane = &mut self.lanes[number];
+        let failures = lane.blocked.as_ref().map_or(0, |blocked| blocked.failures);
+        let retry_at = now + MAX_BACKOFF.min(FIRST_BACKOFF * (1 << failures.min(10)));
+        lane.blocked = Some(Blocked { error, failures: failures.saturating_add(1), retry_at });
+        lane.is_slow = true;
+        lane.unready_since.get_or_insert(now);
+        lane.set(0, Status::Reported, &mut self.usage);
+        self.retries.push(Reverse((retry_at, number)));
+        self.is_unsettled = true;
+    }
+
+    fn first_has_changed(&mut self, number: usize, now: Instant) {
+        let lane = &mut self.lanes[number];
+        if lane.blocked.is_none() {
+            lane.unready_since = (!lane.queue.is_empty() && !lane.has_news()).then_some(now);
+        }
+        if lane.first_needs_room() {
+            self.list_for_room(number);
+        }
+        self.list_as_ready(number);
+    }
+
+    fn list_as_ready(&mut self, number: usize) {
+        let lane = &mut self.lanes[number];
+        if !lane.is_listed_as_ready && lane.has_news() {
+            lane.is_listed_as_ready = true;
+            self.ready.push_back(number);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Handing records over to the application.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::KafkaError;
+
+use super::RecvError;
+use super::ack::Acker;
+use super::buffer::{AckToken, Delivery, Event};
+use super::prefetch::STALL;
+use super::record::Record;
+use super::resolver::{Pending, Stored};
+use super::shared::{DoneWhen, Shared, State, closed};
+use crate::telemetry::{self, Direction};
+
+/// A record on its way to the application.
+pub(super) struct Handover {
+    pub(super) record: Record,
+    /// If its value came through the store, or has yet to.
+    pub(super) stored: Option<Stored>,
+    pub(super) acker: Acker,
+}
+
+type Taken = Result<(Pending, AckToken), RecvError>;
+
+impl<C: ConsumerContext + 'static> Shared<C> {
+    /// All state is in `self`, which is what makes this cancel safe.
+    ///
+    /// The caller would like `wanted` records, so that many are read ahead if they are there.
+    pub(super) async fn recv(self: &Arc<Self>, wanted: usize) -> Result<Handover, RecvError> {
+        let taken = match self.try_take(Instant::now(), Some(wanted)) {
+            Some(taken) => taken,
+            // Boxed, so that the common path above does not carry this future's size.
+            None => Box::pin(self.wait()).await,
+        };
+        let (pending, token) = taken.inspect_err(report)?;
+        Ok(self.hand_over(pending, token))
+    }
+
+    /// Hands over up to `limit` more of the records that have been read ahead. An error is left for the next call.
+    ///
+    /// It does not poll: a revoke callback must not find records handed over that the application has yet to see.
+    pub(super) fn recv_ready(self: &Arc<Self>, limit: usize, mut receive: impl FnMut(Handover)) {
+        if !self.driver.is_idle() {
+            return;
+        }
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut taken = Vec::with_capacity(limit.min(state.buffer.prefetcher.usage().items));
+        while taken.len() < limit && !state.is_closed() {
+            match self.next(&mut state, now) {
+                Some(Ok(record)) => taken.push(record),
+                Some(Err(event)) => {
+                    state.buffer.put_back(event);
+                    break;
+                }
+                None => break,
+            }
+        }
+        self.start_downloads(&mut state, now);
+        drop(state);
+        self.driver.changed().notify_waiters();
+        taken.into_iter().for_each(|(pending, token)| receive(self.hand_over(pending, token)));
+    }
+
+    async fn wait(self: &Arc<Self>) -> Taken {
+        loop {
+            let (changed, now) = (self.driver.changed().notified(), Instant::now());
+            if let Some(taken) = self.try_take(now, None) {
+                return taken;
+            }
+            let deadline =
+                if self.driver.is_idle() { self.state.lock().buffer.next_deadline(now) } else { now + STALL };
+            _ = tokio::time::timeout_at(deadline.into(), changed).await;
+            // The client may always have more, and other tasks need the thread too.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Only the first look of a call says how many records are `wanted`, and marks the dropped ones done.
+    fn try_take(self: &Arc<Self>, now: Instant, wanted: Option<usize>) -> Option<Taken> {
+        let is_idle = self.driver.is_idle();
+        let mut state = self.state.lock();
+        if let Some(wanted) = wanted {
+            state.buffer.want(wanted);
+            state.finish_dropped(now);
+        }
+        self.start_downloads(&mut state, now);
+        if !state.is_closed() && (!is_idle || state.should_poll(now) || state.buffer.pauses.has_changes()) {
+            drop(state);
+            let has_polled = self.poll_client(now);
+            state = self.state.lock();
+            if !has_polled && !state.is_closed() {
+                return None;
+            }
+        }
+        if state.is_closed() {
+            return Some(Err(RecvError::other(closed())));
+        }
+        // Another `recv` may be waiting for the room that this frees.
+        let others_may_wait = state.buffer.prefetcher.has_downloads() || !state.buffer.should_read_on();
+        let next = self.next(&mut state, now);
+        self.start_downloads(&mut state, now);
+        drop(state);
+        if next.is_some() && others_may_wait {
+            self.driver.changed().notify_waiters();
+        }
+        Some(next?.map_err(|event| match event {
+            Event::Error(error) => error,
+            Event::EndOfPartition(number) => RecvError::kafka(KafkaError::PartitionEOF(number)),
+        }))
+    }
+
+    fn next(&self, state: &mut State<C>, now: Instant) -> Option<Result<(Pending, AckToken), Event<RecvError>>> {
+        loop {
+            match state.buffer.next(now)? {
+                Delivery::Expired(token) => {
+                    state.finish(token, now);
+                    // There is room again.
+                    self.driver.changed().notify_waiters();
+                }
+                Delivery::Event(event) => return Some(Err(event)),
+                Delivery::Record(pending, token) => {
+                    if self.done_when == DoneWhen::HandedOver {
+                        state.finish(token, now);
+                    }
+                    return Some(Ok((pending, token)));
+                }
+            }
+        }
+    }
+
+    fn hand_over(self: &Arc<Self>, pending: Pending, token: AckToken) -> Handover {
+        let (record, stored) = self.resolver.restore(pending);
+        Handover { record, stored, acker: Acker::new(self.clone(), token, self.done_when) }
+    }
+}
+
+fn report(error: &RecvError) {
+    if !matches!(error.kafka_error(), Some(KafkaError::PartitionEOF(_))) && error.kind() != crate::ErrorKind::Closed {
+        telemetry::error(Direction::Consume, error.kind());
+    }
+}

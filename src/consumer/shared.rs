@@ -1,0 +1,141 @@
+//! What a consumer's calls, downloads and messages share.
+//!
+//! There is one lock, around [`State`]. It is held for a moment at a time, and never across a poll or a callback.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
+use tokio::runtime::Handle;
+
+use super::RecvError;
+use super::buffer::{AckToken, AssignmentEpoch, Buffer, PartitionId};
+use super::driver::Driver;
+use super::lookup::Lookups;
+use super::resolver::{Pending, Resolver};
+use crate::kafka::offsets::{OffsetStore, Position};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Shared<C: ConsumerContext + 'static> {
+    pub(super) state: Mutex<State<C>>,
+    pub(super) driver: Driver<C>,
+    pub(super) resolver: Resolver,
+    pub(super) lookups: Lookups,
+    pub(super) done_when: DoneWhen,
+    pub(super) runtime: Handle,
+    pub(super) expired: AtomicU64,
+    /// Keeps explicit commits in order, so that a slow one cannot move the group back.
+    pub(super) committing: Mutex<()>,
+}
+
+pub(super) struct State<C: ConsumerContext + 'static> {
+    pub(super) buffer: Buffer<Pending, RecvError>,
+    /// The records that count as done at the next `recv`.
+    pub(super) dropped: Vec<AckToken>,
+    /// Whether the application marks records done here, and not just in its transactions.
+    pub(super) has_acknowledged: bool,
+    /// By lane. `None` if librdkafka stores offsets by itself. They come before the client, to be dropped first.
+    offset_stores: Option<Vec<Option<(AssignmentEpoch, OffsetStore)>>>,
+    /// Taken on close.
+    client: Option<Arc<StreamConsumer<C>>>,
+}
+
+/// When a record counts as done, besides when it is acknowledged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum DoneWhen {
+    /// It has been dropped, and the application asks for another.
+    Dropped,
+    HandedOver,
+    Acknowledged,
+    /// librdkafka stores offsets by itself.
+    Polled,
+}
+
+impl<C: ConsumerContext + 'static> Shared<C> {
+    pub(super) fn client(&self) -> Result<Arc<StreamConsumer<C>>> {
+        self.state.lock().client.clone().ok_or_else(closed)
+    }
+
+    /// Changes the state from outside `recv`, and lets every waiting `recv` look again.
+    pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State<C>, Instant) -> T) -> T {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let result = change(&mut state, now);
+        self.start_downloads(&mut state, now);
+        drop(state);
+        self.driver.changed().notify_waiters();
+        result
+    }
+
+    /// Ends the downloads and every `recv`, and gives the client up. Messages may keep the rest for longer.
+    pub(super) fn close(self: &Arc<Self>) -> Option<Arc<StreamConsumer<C>>> {
+        let client = self.change(|state, _| {
+            state.assign(&BTreeSet::new());
+            state.client.take()
+        });
+        self.driver.close();
+        self.lookups.close();
+        client
+    }
+}
+
+impl<C: ConsumerContext + 'static> State<C> {
+    pub(super) fn new(client: Arc<StreamConsumer<C>>, buffer: Buffer<Pending, RecvError>, done_when: DoneWhen) -> Self {
+        let offset_stores = (done_when != DoneWhen::Polled).then(Vec::new);
+        Self { buffer, dropped: Vec::new(), has_acknowledged: false, offset_stores, client: Some(client) }
+    }
+
+    /// What was read ahead has been dropped then, so whatever a late poll brings would come after a gap.
+    pub(super) fn is_closed(&self) -> bool {
+        self.client.is_none()
+    }
+
+    pub(super) fn should_poll(&mut self, now: Instant) -> bool {
+        !self.is_closed() && self.buffer.should_poll(now)
+    }
+
+    pub(super) fn assign(&mut self, assigned: &BTreeSet<PartitionId>) {
+        self.buffer.assign(assigned, Instant::now());
+        for store in self.offset_stores.iter_mut().flatten() {
+            store.take_if(|(epoch, _)| self.buffer.partition_mut(*epoch).is_none());
+        }
+    }
+
+    /// Marks one record done.
+    pub(super) fn finish(&mut self, token: AckToken, now: Instant) {
+        if let Some(position) = self.buffer.finish(token, now) {
+            self.store(token.epoch, position);
+        }
+    }
+
+    /// A run of one partition's records is stored once.
+    pub(super) fn finish_dropped(&mut self, now: Instant) {
+        let mut dropped = std::mem::take(&mut self.dropped);
+        for run in dropped.chunk_by(|a, b| a.epoch == b.epoch) {
+            if let Some(position) = run.iter().fold(None, |moved, token| self.buffer.finish(*token, now).or(moved)) {
+                self.store(run[0].epoch, position);
+            }
+        }
+        dropped.clear();
+        self.dropped = dropped;
+    }
+
+    /// It runs under the lock, which keeps a partition's stored offsets in order.
+    pub(super) fn store(&mut self, epoch: AssignmentEpoch, position: Position) {
+        let (Some(client), Some(stores)) = (&self.client, &mut self.offset_stores) else { return };
+        stores.resize_with(stores.len().max(epoch.lane + 1), || None);
+        let Some(partition) = self.buffer.partition_mut(epoch) else { return };
+        let store = &mut stores[epoch.lane];
+        store.take_if(|(of, _)| *of != epoch);
+        let (_, store) =
+            store.get_or_insert_with(|| (epoch, OffsetStore::new(&partition.id.topic, partition.id.number)));
+        // This fails only for a partition that is being revoked.
+        store.store(client.client(), position);
+    }
+}
+
+pub(super) fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the consumer has been closed")
+}

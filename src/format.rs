@@ -1,0 +1,147 @@
+//! What the producer and the consumer need of a record format: this crate's own, or a foreign one.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use object_store::path::Path;
+use rdkafka::message::OwnedHeaders;
+
+use crate::budget::{Budget, Permit};
+use crate::kafka::headers;
+use crate::reference::MARKER;
+use crate::store::name::ObjectId;
+use crate::store::{Chunks, Download};
+use crate::{PayloadStore, Reference, Result};
+
+/// The parts of a record that a format may change.
+#[derive(Clone)]
+pub(crate) struct Contents {
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) value: Option<Vec<u8>>,
+    pub(crate) headers: Option<OwnedHeaders>,
+}
+
+/// Writes records.
+pub(crate) trait Format: Send + Sync {
+    /// Refuses a store whose objects the format cannot describe.
+    fn check_store(&self, store: &PayloadStore) -> Result<()>;
+
+    /// Refuses a reference that the format cannot pass on.
+    fn check_reference(&self, reference: &Reference) -> Result<()>;
+
+    /// The most bytes that it adds to an inline record.
+    fn overhead(&self) -> usize;
+
+    fn object_path(&self, topic: &str, id: ObjectId) -> Result<Path>;
+
+    /// Whether cleanup looks after its objects.
+    fn is_collected(&self) -> bool;
+
+    /// The record as Kafka is to carry it. There is a `reference` if the value has been stored.
+    fn wrap(
+        &self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: Option<OwnedHeaders>,
+        reference: Option<&Reference>,
+    ) -> Contents;
+}
+
+/// Reads the records of a foreign format: all those without this crate's header.
+pub(crate) trait ForeignReader: Send + Sync {
+    fn claim(&self, contents: &Contents) -> Result<Arc<dyn Claim>>;
+}
+
+/// What stands between a record as Kafka carried it and as it was sent.
+///
+/// For a `lazy` consumer, a stored value is not downloaded before the record is handed over.
+pub(crate) trait Claim: Send + Sync {
+    /// The memory for the download that must come before the record is handed over, if one must.
+    fn download_bytes(&self, lazy: bool) -> Result<Option<usize>>;
+
+    fn download(self: Arc<Self>, lazy: bool) -> BoxFuture<'static, Result<Downloaded>>;
+
+    /// Removes what the format added. A stored value becomes `None`.
+    fn unwrap(&self, contents: &mut Contents);
+
+    /// Streams the value, if it is stored.
+    fn chunks(&self, budget: Budget) -> Option<Chunks>;
+
+    fn is_stored(&self) -> bool;
+
+    fn reference(&self) -> Option<&Reference>;
+}
+
+#[derive(Default)]
+pub(crate) struct Downloaded {
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) value: Option<Vec<u8>>,
+    pub(crate) _permit: Permit,
+}
+
+/// This crate's own format, which `docs/format.md` specifies.
+pub(crate) struct Native;
+
+impl Format for Native {
+    fn check_store(&self, _: &PayloadStore) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_reference(&self, _: &Reference) -> Result<()> {
+        Ok(())
+    }
+
+    fn overhead(&self) -> usize {
+        0
+    }
+
+    fn object_path(&self, topic: &str, id: ObjectId) -> Result<Path> {
+        id.path(topic)
+    }
+
+    fn is_collected(&self) -> bool {
+        true
+    }
+
+    fn wrap(
+        &self,
+        key: Option<&[u8]>,
+        _: Option<&[u8]>,
+        headers: Option<OwnedHeaders>,
+        reference: Option<&Reference>,
+    ) -> Contents {
+        Contents {
+            key: key.map(Vec::from),
+            value: reference.map(|reference| reference.to_json().into()),
+            headers: Some(headers.unwrap_or_default().insert(Reference::HEADER)),
+        }
+    }
+}
+
+impl Claim for Download {
+    fn download_bytes(&self, lazy: bool) -> Result<Option<usize>> {
+        (!lazy).then(|| self.memory()).transpose()
+    }
+
+    fn download(self: Arc<Self>, _: bool) -> BoxFuture<'static, Result<Downloaded>> {
+        async move { Ok(Downloaded { value: Some(self.to_vec().await?), ..Downloaded::default() }) }.boxed()
+    }
+
+    fn unwrap(&self, contents: &mut Contents) {
+        contents.value = None;
+        contents.headers = headers::without(contents.headers.take(), MARKER);
+    }
+
+    fn chunks(&self, budget: Budget) -> Option<Chunks> {
+        Some(Download::chunks(self, budget))
+    }
+
+    fn is_stored(&self) -> bool {
+        true
+    }
+
+    fn reference(&self) -> Option<&Reference> {
+        Some(&self.reference)
+    }
+}
