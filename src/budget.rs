@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// A semaphore counts in `u32`, which in bytes would cap a budget at 4 GiB.
 const UNIT: usize = 1 << 10;
 
-/// Grants room in the order that it was asked for. Asking for more than there is takes all of it.
+/// Grants room in the order that it was asked for. Nobody gets more than seven eighths, so small requests go on.
 #[derive(Debug, Clone)]
 pub(crate) struct Budget {
     free: Arc<Semaphore>,
@@ -42,6 +42,6 @@ impl Budget {
     }
 
     fn units_for(&self, bytes: usize) -> u32 {
-        bytes.div_ceil(UNIT).min(self.units as usize) as u32
+        bytes.div_ceil(UNIT).min((self.units - self.units / 8) as usize) as u32
     }
 }

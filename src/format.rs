@@ -8,8 +8,8 @@ use object_store::path::Path;
 use rdkafka::message::OwnedHeaders;
 
 use crate::budget::{Budget, Permit};
+use crate::kafka::adapter::MARKER;
 use crate::kafka::headers;
-use crate::reference::MARKER;
 use crate::store::name::ObjectId;
 use crate::store::{Chunks, Download};
 use crate::{PayloadStore, Reference, Result};

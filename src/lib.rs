@@ -31,7 +31,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use kafka::cluster::Cluster;
 pub use producer::{ClaimCheckProducer, DeliveryFuture, ProducerBuilder, SendError, SendOrder};
 pub use reference::{ChecksumAlgorithm, Reference};
-pub use store::{Payload, PayloadReader, PayloadStore, PayloadStoreBuilder};
+pub use store::{Payload, PayloadReader, PayloadStore, PayloadStoreBuilder, RecordBody};
 pub use {bytes, object_store, rdkafka};
 
 /// Property tests are seeded, so that a failure repeats.

@@ -51,6 +51,17 @@ pub(crate) fn retry(direction: Direction) {
     metrics::counter!("claim_check_retries_total", "direction" => direction.label()).increment(1);
 }
 
+/// A late request was sent a second time, and both have been decided.
+#[cfg(any(feature = "s3", feature = "azure", feature = "gcs"))]
+pub(crate) fn hedge(direction: Direction, has_won: bool) {
+    #[cfg(feature = "metrics")]
+    {
+        let outcome = if has_won { "won" } else { "lost" };
+        metrics::counter!("claim_check_hedges_total", "direction" => direction.label(), "outcome" => outcome)
+            .increment(1);
+    }
+}
+
 pub(crate) fn expired_record() {
     #[cfg(feature = "metrics")]
     metrics::counter!("claim_check_expired_records_total").increment(1);

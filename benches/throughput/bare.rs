@@ -58,15 +58,16 @@ pub async fn read(place: &Place, objects: &[ObjectMeta], at_once: usize, hash: b
     rate(run(objects.iter().map(get), at_once)).await
 }
 
-pub async fn write_in_parts(place: &Place, file: &Path, at_once: usize) -> f64 {
+pub async fn write_in_parts(place: &Place, file: &Path, at_once: usize, hash: bool) -> f64 {
     rate(async {
         let mut upload = place.client.put_multipart(&place.prefix.clone().join("file")).await.unwrap();
         let (file, mut parts) = (std::fs::File::open(file).unwrap(), JoinSet::new());
         let len = file.metadata().unwrap().len();
         for _ in 0..len.div_ceil(PART) {
             let (file, mut part) = (file.try_clone().unwrap(), Vec::with_capacity(PART as usize));
-            let part =
-                spawn_blocking(move || file.take(PART).read_to_end(&mut part).map(|_| part)).await.unwrap().unwrap();
+            let read = move || file.take(PART).read_to_end(&mut part).map(|_| Bytes::from(part));
+            let part = spawn_blocking(read).await.unwrap().unwrap();
+            checksum(part.clone(), hash).await;
             if parts.len() == at_once {
                 Result::unwrap(parts.join_next().await.unwrap().unwrap());
             }
@@ -78,10 +79,10 @@ pub async fn write_in_parts(place: &Place, file: &Path, at_once: usize) -> f64 {
     .await
 }
 
-pub async fn read_in_ranges(place: &Place, object: &ObjectMeta, at_once: usize) -> f64 {
+pub async fn read_in_ranges(place: &Place, object: &ObjectMeta, at_once: usize, hash: bool) -> f64 {
     let get = |start: u64| {
         let (client, path) = (place.client.clone(), object.location.clone());
-        async move { client.get_range(&path, start..start + PART).await.unwrap().len() }
+        async move { checksum(client.get_range(&path, start..start + PART).await.unwrap(), hash).await }
     };
     rate(run((0..object.size).step_by(PART as usize).map(get), at_once)).await
 }
@@ -131,7 +132,8 @@ pub async fn consume(topic: &Topic, count: usize, detach: bool) -> f64 {
 pub async fn payload_bytes<M: Message>(count: usize, recv: impl AsyncFn() -> M) -> usize {
     let mut bytes = 0;
     for _ in 0..count {
-        bytes += recv().await.payload().unwrap().len();
+        // Or the compiler leaves out a copy that nobody reads.
+        bytes += std::hint::black_box(recv().await.payload().unwrap()).len();
     }
     bytes
 }

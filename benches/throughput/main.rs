@@ -4,6 +4,7 @@
 //! and any other word keeps only the rows whose name has it.
 
 mod bare;
+mod late;
 mod ours;
 #[path = "../../tests/common/peer.rs"]
 mod peer;
@@ -32,6 +33,11 @@ const WRITES: usize = 128;
 const READS: usize = 512;
 const LEVELS: [usize; 6] = [4, 8, 16, 32, 64, 128];
 
+/// Its name, the targets beside it, and whether it hashes each payload as this crate does.
+type Baseline = (&'static str, [f64; 2], bool);
+const BARE: Baseline = ("bare object_store", [0.9, 0.9], false);
+const HASHING: Baseline = ("bare object_store plus BLAKE3", [0.95, 0.95], true);
+
 struct Lab {
     services: bool,
     table: Table,
@@ -50,12 +56,21 @@ async fn main() {
         lab.beside_peer("2 MiB, remote S3", || Place::s3_at(relay), 1, [4.5, 12.0]).await;
         lab.beside_peer("2 MiB, remote S3", || Place::s3_at(relay), 16, [1.5, 0.0]).await;
         lab.beside_peer("2 MiB, loopback S3", Place::s3, 1, [2.5, 2.5]).await;
-        lab.beside_bare_store("2 MiB, remote S3", || Place::s3_at(relay), false).await;
-        #[cfg(feature = "hdfs")]
-        lab.beside_bare_store("2 MiB, HDFS", Place::hdfs, false).await;
-        lab.one_large_file(|| Place::s3_at(relay)).await;
+        for baseline in [BARE, HASHING] {
+            lab.beside_bare_store("2 MiB, remote S3", || Place::s3_at(relay), baseline).await;
+            #[cfg(feature = "hdfs")]
+            lab.beside_bare_store("2 MiB, HDFS", Place::hdfs, baseline).await;
+            lab.one_large_file(|| Place::s3_at(relay), baseline).await;
+        }
+        lab.batches(|| Place::s3_at(relay)).await;
+        lab.late_answers().await;
     }
-    lab.beside_bare_store("2 MiB, filesystem", Place::filesystem, true).await;
+    lab.beside_bare_store(
+        "2 MiB, filesystem",
+        Place::filesystem,
+        ("bare object_store with fsync, plus BLAKE3", [0.9, 0.9], true),
+    )
+    .await;
     lab.small_records().await;
     if services {
         lab.many_topics().await;
@@ -65,6 +80,7 @@ async fn main() {
     }
     #[cfg(all(feature = "zstd", feature = "encryption"))]
     lab.encodings().await;
+    println!("\n{}", lab.table.remarks.join("\n"));
     if services {
         lab.slow_application().await;
         lab.blocked_partitions().await;
@@ -116,9 +132,8 @@ impl Lab {
         empty(&place).await;
     }
 
-    async fn beside_bare_store(&mut self, work: &str, place: impl Fn() -> Place, hash: bool) {
-        let baseline = if hash { "bare object_store with fsync, plus BLAKE3" } else { "bare object_store" };
-        let Some(row) = self.table.row(work, baseline, [0.9, 0.9]) else { return };
+    async fn beside_bare_store(&mut self, work: &str, place: impl Fn() -> Place, (baseline, targets, hash): Baseline) {
+        let Some(row) = self.table.row(work, baseline, targets) else { return };
         let (place, sink, source) = (place(), self.topic().await, self.topic().await);
         let store = place.store();
 
@@ -140,21 +155,32 @@ impl Lab {
         empty(&place).await;
     }
 
-    async fn one_large_file(&mut self, place: impl Fn() -> Place) {
-        let Some(row) = self.table.row("One 1 GiB file, remote S3", "bare object_store", [0.9, 0.9]) else { return };
+    async fn batches(&mut self, place: impl Fn() -> Place) {
+        let Some(row) = self.table.row("2 MiB, remote S3, `check_out_all`", "our consumer", [0.0, 0.9]) else { return };
+        let (place, topic) = (place(), self.topic().await);
+        let store = place.store();
+        ours::produce(&topic, &store, &self.bytes, READS).await;
+        let batches = async || ours::check_out_all(&topic, &store, READS).await;
+        self.table.add(row, None, Some(compare(batches, async || ours::consume(&topic, &store, READS).await).await));
+        empty(&place).await;
+    }
+
+    async fn one_large_file(&mut self, place: impl Fn() -> Place, (baseline, targets, hash): Baseline) {
+        let Some(row) = self.table.row("One 1 GiB file, remote S3", baseline, targets) else { return };
         let (place, sink, source, file) =
             (place(), self.topic().await, self.topic().await, tempfile::NamedTempFile::new().unwrap());
         let (store, file, levels) = (place.store(), file.path(), &LEVELS[..4]);
         std::fs::write(file, payload(1, 1 << 30)).unwrap();
 
-        let write = async |at_once: usize| (bare::write_in_parts(&place, file, at_once).await, empty(&place).await).0;
+        let write =
+            async |at_once: usize| (bare::write_in_parts(&place, file, at_once, hash).await, empty(&place).await).0;
         let at_once = best(levels, &write).await;
         let ours = async || (ours::produce_file(&sink, &store, file).await, empty(&place).await).0;
         let produce = compare(ours, async || write(at_once).await).await.at(at_once);
 
         ours::produce_file(&source, &store, file).await;
         let object = place.objects().await.remove(0);
-        let read = async |at_once: usize| bare::read_in_ranges(&place, &object, at_once).await;
+        let read = async |at_once: usize| bare::read_in_ranges(&place, &object, at_once, hash).await;
         let at_once = best(levels, &read).await;
         let consume =
             compare(async || ours::stream(&source, &store).await, async || read(at_once).await).await.at(at_once);

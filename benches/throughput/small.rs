@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use kafka_claim_check::{ClaimCheckProducer, PayloadStore};
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::producer::FutureRecord;
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -60,24 +61,28 @@ impl Lab {
             rate(payload_bytes(READS - 1, async || consumer.recv().await.unwrap())).await
         };
         self.table.add(row, None, Some(compare(async || consume(&many).await, async || consume(&one).await).await));
+        if let Some(row) = self.table.row("1 KiB records, 1,000 topics, bare rdkafka", "itself, one topic", [0.0, 0.0])
+        {
+            let consume = async |names: &[String]| {
+                let consumer: StreamConsumer = topic.group_config(CONSUMER).create().unwrap();
+                consumer.assign(&beginnings(names)).unwrap();
+                consumer.recv().await.unwrap();
+                rate(payload_bytes(READS - 1, async || consumer.recv().await.unwrap().detach())).await
+            };
+            self.table.add(row, None, Some(compare(async || consume(&many).await, async || consume(&one).await).await));
+        }
         delete(&topic, &[&many[..], &one].concat()).await;
     }
 
     pub async fn slow_application(&self) {
-        const COUNT: usize = 100_000;
         if !self.table.wants("A slow application") {
             return;
         }
-        let (store, topic) = (PayloadStore::in_memory(), self.topic().await);
-        let producer = topic.producer(&store, &[]).threshold(KIB).build().unwrap();
-        let size = |index: usize| KIB + usize::from(index.is_multiple_of(10));
-        let send = async |index| producer.enqueue(topic.record().payload(&self.bytes[..size(index)])).await.unwrap();
-        in_window(COUNT, send, |delivery| delivery.is_ok()).await;
-        let [plain, ours] = fetched::by_plain_and_wrapper(&topic, &store, COUNT, 30).await.map(|bytes| bytes as f64);
+        let [plain, ours] = fetched::by_plain_and_wrapper(30_000, 40).await.map(|bytes| bytes as f64);
         let verdict = if ours > 1.5 * plain { "; **misses 1.5x**" } else { "" };
         let (ratio, ours, plain) = (ours / plain, ours / MIB as f64, plain / MIB as f64);
         println!(
-            "\nA slow application fetches **{ratio:.2}x** the bytes of bare rdkafka: {ours:.0} MiB to {plain:.0}{verdict}."
+            "A slow application fetches **{ratio:.2}x** the bytes of bare rdkafka: {ours:.0} MiB to {plain:.0}{verdict}."
         );
     }
 

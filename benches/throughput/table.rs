@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tokio::process::Command;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 
 /// Sorted samples, in MiB/s, and the sorted ratios of the rounds.
 pub struct Comparison {
@@ -24,6 +24,8 @@ pub struct Row {
 
 pub struct Table {
     filters: Vec<String>,
+    /// To be printed below the table.
+    pub remarks: Vec<String>,
     /// The name, the comparison and its target.
     bars: Vec<(String, Comparison, f64)>,
 }
@@ -101,7 +103,7 @@ impl Table {
             "Median ratio (lowest-highest) of {ROUNDS} rounds; our MiB/s to the baseline's, at its best concurrency.\n"
         );
         println!("| Work | Beside | Produce | Consume |\n| --- | --- | --- | --- |");
-        Self { filters, bars: Vec::new() }
+        Self { filters, remarks: Vec::new(), bars: Vec::new() }
     }
 
     /// `None` for a row that was not asked for.

@@ -8,7 +8,8 @@ use rdkafka::Message;
 use regex::bytes::Regex;
 use url::Url;
 
-use crate::reference::{is_marked, uri_at_a_glance, uri_of_any_version};
+use crate::kafka::adapter::is_marked;
+use crate::reference::{uri_at_a_glance, uri_of_any_version};
 use crate::store::name::ObjectId;
 use crate::{Reference, Result};
 

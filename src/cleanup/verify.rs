@@ -42,6 +42,10 @@ pub struct Verified {
     ///
     /// Without the Cargo feature `bakdata`, these are not recognised.
     pub unchecked: u64,
+    /// How many records lack the header, though their value [looks like a reference](Reference::resembles).
+    ///
+    /// They are checked, and count as references too, if the store [resolves](crate::PayloadStoreBuilder::resolve_unmarked) them.
+    pub unmarked: u64,
 }
 
 /// A record that cannot be resolved.
@@ -55,13 +59,15 @@ pub struct Fault {
     /// The record's offset.
     pub offset: i64,
     /// Why not: [`Missing`](ErrorKind::Missing), [`Corrupt`](ErrorKind::Corrupt), [`Malformed`](ErrorKind::Malformed),
-    /// [`OutsideStore`](ErrorKind::OutsideStore) or [`Unsupported`](ErrorKind::Unsupported).
+    /// [`OutsideStore`](ErrorKind::OutsideStore) or [`Unsupported`](ErrorKind::Unsupported). An object in an archive
+    /// class is [`Denied`](ErrorKind::Denied).
     pub error: Error,
 }
 
 /// A record that is not inline.
 enum Stored {
     Reference(Result<Reference>),
+    Unmarked(Result<Reference>),
     #[cfg(feature = "bakdata")]
     Unchecked,
 }
@@ -109,10 +115,11 @@ impl Verify {
     pub async fn run(&self, cluster: &Cluster, store: &PayloadStore) -> Result<Verified> {
         let mut total = Verified::default();
         for verified in self.run_each(cluster, store).await?.topics.into_values() {
-            let Verified { references, faults, unchecked } = verified?;
+            let Verified { references, faults, unchecked, unmarked } = verified?;
             total.references += references;
             total.faults.extend(faults);
             total.unchecked += unchecked;
+            total.unmarked += unmarked;
         }
         Ok(total)
     }
@@ -159,25 +166,32 @@ impl Verify {
         let outcomes = &Mutex::new(outcomes);
         let checks = stream::poll_fn(move |cx| queued.poll_recv(cx)).map(|(at, stored)| async move {
             let is_refused = outcomes.lock()[&at.topic].is_err();
-            match stored {
-                Stored::Reference(Ok(reference)) if !is_refused => {
-                    (at, Some(self.check_object(store, reference).await))
+            let is_unmarked = matches!(stored, Stored::Unmarked(_));
+            let check = match stored {
+                Stored::Unmarked(_) if !store.settings().resolve_unmarked => None,
+                Stored::Reference(Ok(reference)) | Stored::Unmarked(Ok(reference)) if !is_refused => {
+                    Some(self.check_object(store, reference).await)
                 }
-                Stored::Reference(parsed) => (at, Some(parsed.map(drop))),
+                Stored::Reference(parsed) | Stored::Unmarked(parsed) => Some(parsed.map(drop)),
                 #[cfg(feature = "bakdata")]
-                Stored::Unchecked => (at, None),
-            }
+                Stored::Unchecked => None,
+            };
+            (at, is_unmarked, check)
         });
         let (mut checks, mut checked) = (checks.buffer_unordered(store.settings().concurrency).boxed(), 0);
-        while let Some((Position { topic, partition, offset }, check)) = checks.next().await {
+        while let Some((Position { topic, partition, offset }, is_unmarked, check)) = checks.next().await {
             checked += u64::from(check.is_some());
             self.observer.report(Progress::Checked(checked));
             let mut outcomes = outcomes.lock();
             let Some(Ok(verified)) = outcomes.get_mut(&topic) else { continue };
             verified.references += u64::from(check.is_some());
+            verified.unmarked += u64::from(is_unmarked);
             match check {
-                None => verified.unchecked += 1,
+                None => verified.unchecked += u64::from(!is_unmarked),
                 Some(Ok(())) => {}
+                Some(Err(error)) if store::is_archived(&error) => {
+                    verified.faults.push(Fault { topic, partition, offset, error });
+                }
                 Some(Err(error)) => match error.kind() {
                     Missing | Corrupt | Malformed | OutsideStore | Unsupported => {
                         verified.faults.push(Fault { topic, partition, offset, error });
@@ -207,6 +221,8 @@ impl Verify {
 impl Stored {
     fn of(record: &impl Message) -> Option<Self> {
         let reference = Reference::from_message(record).transpose().map(Self::Reference);
+        let unmarked = || record.payload().filter(|value| Reference::resembles(value)).map(Reference::parse);
+        let reference = reference.or_else(|| unmarked().map(Self::Unmarked));
         #[cfg(feature = "bakdata")]
         let reference = reference.or_else(|| crate::bakdata::is_stored(record).then_some(Self::Unchecked));
         reference

@@ -11,8 +11,8 @@ use super::prefetch::{Arrival, Item};
 use super::record::Record;
 use crate::budget::Budget;
 use crate::format::{Claim, Contents, Downloaded, ForeignReader};
+use crate::kafka::adapter::{MARKER, is_marked};
 use crate::kafka::headers;
-use crate::reference::{MARKER, is_marked};
 use crate::store::{Chunks, Download};
 use crate::telemetry::{self, Carried, Direction};
 use crate::{PayloadStore, Reference, Result};
@@ -76,15 +76,16 @@ impl Resolver {
     }
 
     fn claim(&self, contents: &mut Contents) -> Result<Option<Arc<dyn Claim>>> {
-        if !is_marked(contents.headers.as_ref()) {
-            return self.foreign.as_ref().map(|reader| reader.claim(contents)).transpose();
+        let is_marked = is_marked(contents.headers.as_ref());
+        match self.store.reference_in(contents.value.as_deref(), is_marked)? {
+            Some(reference) => Ok(Some(Arc::new(Download::new(&self.store, reference)?))),
+            None if is_marked => {
+                // A tombstone is one whatever its headers.
+                contents.headers = headers::without(contents.headers.take(), MARKER);
+                Ok(None)
+            }
+            None => self.foreign.as_ref().map(|reader| reader.claim(contents)).transpose(),
         }
-        let Some(value) = &contents.value else {
-            // A tombstone is one whatever its headers.
-            contents.headers = headers::without(contents.headers.take(), MARKER);
-            return Ok(None);
-        };
-        Ok(Some(Arc::new(Download::new(&self.store, Reference::parse(value)?)?)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What rdkafka's safe API lacks. The only place with `unsafe`.
 #![allow(unsafe_code)]
 
+pub(crate) mod adapter;
 pub(crate) mod admin;
 pub(crate) mod cluster;
 pub(crate) mod config;

@@ -45,10 +45,12 @@ impl PayloadSource {
 
 impl<C: ClientContext + 'static> Shared<C> {
     pub(super) fn spawn_inline(self: &Arc<Self>, job: Job, progress: UploadProgress) -> DeliveryFuture {
+        job.ticket.promise();
         DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_inline(job, progress))))
     }
 
     pub(super) fn spawn_wrapped(self: &Arc<Self>, job: Job, source: PayloadSource) -> DeliveryFuture {
+        job.ticket.promise();
         DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_wrapped(job, source).in_current_span())))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -38,6 +39,8 @@ pub(super) struct Ticket {
     place: Place,
     order_lanes: Vec<Lane>,
     memory_lane: Option<Lane>,
+    /// The caller has been told that the record goes on, and its attempt has not ended.
+    is_promised: AtomicBool,
 }
 
 impl Queue {
@@ -58,6 +61,7 @@ impl Queue {
             place,
             order_lanes: Vec::new(),
             memory_lane: None,
+            is_promised: AtomicBool::new(false),
         }
     }
 
@@ -109,9 +113,15 @@ impl Ticket {
         self.first_in(self.memory_lane.as_slice()).await;
     }
 
+    /// From now on the record can no longer be withdrawn: dropped before its next attempt ends, it has failed.
+    pub(super) fn promise(&self) {
+        self.is_promised.store(true, Ordering::Relaxed);
+    }
+
     /// Does a record's work, unless its transaction ends first. A failure dooms that transaction.
     pub(super) async fn attempt<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = self.epoch.ended.run_until_cancelled(work).await.unwrap_or_else(|| Err(ended()));
+        self.is_promised.store(false, Ordering::Relaxed);
         result.inspect_err(|error| _ = self.epoch.first_failure.set(error.clone()))
     }
 
@@ -155,6 +165,9 @@ impl Drop for Ticket {
         // A progress callback or a store's client has panicked, and the transaction must not commit without it.
         if std::thread::panicking() {
             _ = self.epoch.first_failure.set(Error::new(ErrorKind::Aborted, "a record's send panicked"));
+        } else if *self.is_promised.get_mut() {
+            let message = "the tokio runtime that a record was enqueued on has shut down";
+            _ = self.epoch.first_failure.set(Error::new(ErrorKind::Aborted, message));
         }
         self.leave(self.memory_lane);
     }

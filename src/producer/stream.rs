@@ -11,7 +11,7 @@ use super::policy::Route;
 use super::record::{Borrowed, OwnedRecord, envelope};
 use super::submit::Owned;
 use super::{DeliveryFuture, SendError, Shared};
-use crate::reference::is_marked;
+use crate::kafka::adapter::is_marked;
 use crate::store::{Opened, UploadProgress};
 use crate::{Error, ErrorKind, Payload, Reference, Result};
 
@@ -85,7 +85,7 @@ impl<C: ClientContext + 'static> Shared<C> {
         }
 
         require_unmarked(record)?;
-        let mut upload = self.start_upload(topic, stream.likely_len, self.budget.clone(), progress)?;
+        let mut upload = self.start_upload(topic, stream.len, self.budget.clone(), progress)?;
         for chunk in start {
             upload = upload.write(chunk).await?;
         }

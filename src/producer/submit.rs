@@ -16,7 +16,7 @@ use super::queue::Ticket;
 use super::record::{Borrowed, OwnedRecord, envelope};
 use super::{DeliveryFuture, SendError, Shared};
 use crate::budget::Permit;
-use crate::reference::is_marked;
+use crate::kafka::adapter::is_marked;
 use crate::store::UploadProgress;
 use crate::telemetry::{self, Direction};
 use crate::{Error, ErrorKind, Reference, Result, task};

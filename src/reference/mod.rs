@@ -3,11 +3,8 @@
 mod checksum;
 mod wire;
 
-use std::ffi::CStr;
 use std::fmt;
 
-use rdkafka::Message;
-use rdkafka::message::{Header, Headers};
 use url::Url;
 
 pub use checksum::ChecksumAlgorithm;
@@ -18,9 +15,10 @@ pub(crate) use wire::{uri_at_a_glance, uri_of_any_version};
 
 use crate::Result;
 use crate::kafka::framing::header_size;
-use crate::kafka::headers;
 
-pub(crate) const MARKER: &CStr = c"claim-check";
+/// The header that marks a reference.
+pub(crate) const HEADER_NAME: &str = "claim-check";
+pub(crate) const HEADER_VALUE: &str = "1";
 
 /// Where a payload is stored, and how to tell that it is whole.
 ///
@@ -51,9 +49,6 @@ pub(crate) struct Encoding {
 }
 
 impl Reference {
-    /// The header that marks a record's value as a reference.
-    pub const HEADER: Header<'static, &'static str> = Header { key: "claim-check", value: Some("1") };
-
     /// Reads a record's value, which is untrusted input.
     ///
     /// # Errors
@@ -64,13 +59,11 @@ impl Reference {
         wire::decode(value)
     }
 
-    /// The reference that a record carries, or `None` for an inline record or a tombstone.
+    /// Whether a value would be taken for a reference if it had lost its header. It is quick for values that are none.
     ///
-    /// # Errors
-    ///
-    /// As [`parse`](Self::parse), for a record with the [header](Self::HEADER).
-    pub fn from_message(message: &impl Message) -> Result<Option<Self>> {
-        message.payload().filter(|_| is_marked(message.headers())).map(Self::parse).transpose()
+    /// That is so if it [parses](Self::parse), or is in a newer format and has a `uri`.
+    pub fn resembles(value: &[u8]) -> bool {
+        wire::resembles(value)
     }
 
     /// The value to send, beside the [header](Self::HEADER). It holds the key of an encrypted object.
@@ -112,7 +105,7 @@ impl Reference {
 impl Reference {
     /// What the value and the header add to a record's size.
     pub(crate) fn record_len(&self) -> usize {
-        self.to_json().len() + header_size(Self::HEADER.key.len(), Self::HEADER.value.map(str::len))
+        self.to_json().len() + header_size(HEADER_NAME.len(), Some(HEADER_VALUE.len()))
     }
 }
 
@@ -130,8 +123,4 @@ impl fmt::Debug for Encoding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.names().fmt(f)
     }
-}
-
-pub(crate) fn is_marked(headers: Option<&impl Headers>) -> bool {
-    headers.is_some_and(|headers| headers::last(headers, MARKER).is_some())
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use memchr::{memchr3, memchr3_iter};
+use memchr::{memchr3, memchr3_iter, memmem};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -59,6 +59,14 @@ pub(super) fn decode(value: &[u8]) -> Result<Reference> {
     let (checksum, encoding) = (checksum(object.text("checksum")?)?, encoding(&object)?);
     let stored_size = if encoding.is_plain() { size } else { object.number("stored_size")? };
     Ok(Reference { uri, size, checksum, encoding, stored_size })
+}
+
+pub(super) fn resembles(value: &[u8]) -> bool {
+    let is_object = value.len() <= MAX_LEN && without_bom(value).trim_ascii_start().starts_with(b"{");
+    is_object
+        && memmem::find(value, br#""uri""#).is_some()
+        && uri_of_any_version(value).is_some()
+        && !decode(value).is_err_and(|error| error.kind() == ErrorKind::Malformed)
 }
 
 /// The `uri` of a value laid out as [`encode`] does it, for a scan: parsing takes longer than fetching.

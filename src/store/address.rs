@@ -22,12 +22,18 @@ impl Address {
         let url = match Url::parse(text) {
             _ if text.is_empty() => return Err(invalid("it is empty")),
             _ if text.starts_with('~') => return Err(invalid("`~` is not expanded here, so give the full path")),
+            _ if lacks_its_colon(text) => {
+                return Err(invalid("`://` must follow the scheme. For a local folder of that name, start with `./`"));
+            }
             // A single letter is a Windows drive.
             Ok(url) if url.scheme().len() > 1 => url,
             Ok(_) => file_url(text)?,
             Err(url::ParseError::RelativeUrlWithoutBase) if !text.contains("://") => file_url(text)?,
             Err(error) => return Err(invalid(&error.to_string())),
         };
+        if ["abfs", "abfss", "wasb", "wasbs"].contains(&url.scheme()) && !url.username().is_empty() {
+            return Err(invalid("write az://CONTAINER/PREFIX, and name the account in AZURE_STORAGE_ACCOUNT_NAME"));
+        }
         if !url.username().is_empty() || url.password().is_some() {
             return Err(invalid("references would publish its credentials, so give them as options"));
         }
@@ -63,7 +69,9 @@ impl Address {
     /// What follows this address in `uri`, if `uri` is strictly below it.
     pub(crate) fn relative(&self, uri: &Url) -> Option<Path> {
         let same_host = self.url.host_str().unwrap_or("").eq_ignore_ascii_case(uri.host_str().unwrap_or(""));
-        if !same_host || self.url.scheme() != uri.scheme() || self.url.port() != uri.port() {
+        // A bucket has no port, but a stored reference may name one.
+        let same_port = self.url.port() == uri.port() || ["s3", "az", "gs"].contains(&uri.scheme());
+        if !same_host || !same_port || self.url.scheme() != uri.scheme() {
             return None;
         }
         // Decoding comes before the comparison, so `..%2F` is seen for what it is, and refused.
@@ -77,6 +85,13 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.url.fmt(f)
     }
+}
+
+/// As in `s3//bucket` or `s3;//bucket`, which would otherwise be a local path.
+fn lacks_its_colon(text: &str) -> bool {
+    const SCHEMES: [&str; 8] = ["s3", "s3a", "hdfs", "az", "abfss", "gs", "file", "https"];
+    let start = text.split_once("//").map(|(start, _)| start.trim_end_matches([';', ' ']).to_ascii_lowercase());
+    start.is_some_and(|start| SCHEMES.contains(&&*start))
 }
 
 fn file_url(path: &str) -> Result<Url> {
@@ -115,12 +130,12 @@ mod tests {
     #[test]
     fn only_whole_segments_on_the_same_server_are_below_a_base() {
         assert_eq!(relative("s3://b/p", "s3://B/p/a%20b/c").as_deref(), Some("a b/c"));
-        assert_eq!(relative("s3://b", "s3://b/p").as_deref(), Some("p"));
+        assert_eq!(relative("s3://b", "s3://b:9000/p").as_deref(), Some("p"));
+        assert_eq!(relative("hdfs://b:1", "hdfs://b:2/p"), None);
         for uri in [
             "s3://b/p",
             "s3://b/private/x",
             "s3://b2/p/x",
-            "s3://b:1/p/x",
             "gs://b/p/x",
             "s3://b/p/../x",
             "s3://b/p/%2e%2e/x",

@@ -8,44 +8,78 @@ use object_store::list::PaginatedListStore;
 use object_store::local::LocalFileSystem;
 use url::Url;
 
+use super::address::Address;
 use crate::{Error, Result};
 
-/// A client, and the same one as a lister of pages if it is one.
-pub(super) type Clients = (Arc<dyn ObjectStore>, Option<Arc<dyn PaginatedListStore>>);
+/// One client, by each of the traits that it has.
+pub(super) struct Clients {
+    pub(super) objects: Arc<dyn ObjectStore>,
+    pub(super) pages: Option<Arc<dyn PaginatedListStore>>,
+}
 
-#[derive(Default)]
-#[cfg_attr(not(feature = "s3"), allow(dead_code))]
 pub(super) struct Options {
     pub(super) named: Vec<(String, String)>,
+    pub(super) retry_for: Duration,
+    pub(super) stall_timeout: Duration,
+    #[cfg_attr(not(any(feature = "s3", feature = "azure", feature = "gcs")), allow(dead_code))]
+    pub(super) hedge: bool,
     #[cfg(feature = "s3")]
     pub(super) s3_credentials: Option<object_store::aws::AwsCredentialProvider>,
 }
 
+/// The address of a store that this crate is to connect to.
+pub(super) fn address(text: &str) -> Result<Address> {
+    let address = Address::parse(text)?;
+    let url = address.url();
+    match url.scheme() {
+        // Hadoop's names for S3.
+        "s3a" | "s3n" => self::address(&format!("s3{}", &url[url::Position::AfterScheme..])),
+        "s3" | "az" | "gs" if url.port().is_some() => Err(Error::invalid(format!(
+            "{url} has a port, but its host is the bucket. The server's address goes in the option `endpoint`, \
+             or AWS_ENDPOINT. Stored references with a port still resolve without it"
+        ))),
+        _ => Ok(address),
+    }
+}
+
 /// A client whose root is the URL's server: the bucket, the NameNode or `/`.
-#[cfg_attr(not(any(feature = "s3", feature = "azure", feature = "gcs")), allow(unused_variables))]
-pub(super) fn connect(url: &Url, options: Options, retry_for: Duration) -> Result<Clients> {
+pub(super) fn connect(url: &Url, options: &Options) -> Result<Clients> {
     let has_host = url.host_str().is_some_and(|host| !host.is_empty());
     match url.scheme() {
         "file" if has_host => Err(Error::invalid(format!("{url} names a host: a local path follows three slashes"))),
         "file" => {
             options.expect_none("a filesystem")?;
-            Ok((Arc::new(LocalFileSystem::new().with_fsync(true)), None))
+            Ok(Clients::from(Arc::new(LocalFileSystem::new().with_fsync(true)) as Arc<dyn ObjectStore>))
         }
         "s3" | "az" | "gs" | "hdfs" if !has_host => Err(Error::invalid(format!("{url} names no bucket or host"))),
         #[cfg(feature = "s3")]
-        "s3" => super::cloud::s3(url, options, retry_for),
+        "s3" => super::cloud::s3(url, options),
         #[cfg(feature = "azure")]
-        "az" => super::cloud::azure(url, options, retry_for),
+        "az" => super::cloud::azure(url, options),
         #[cfg(feature = "gcs")]
-        "gs" => super::cloud::gcs(url, options, retry_for),
+        "gs" => super::cloud::gcs(url, options),
         #[cfg(feature = "hdfs")]
-        "hdfs" => hdfs_native_object_store::HdfsObjectStoreBuilder::new()
-            .with_url(&url[..url::Position::BeforePath])
-            .with_config(options.named)
-            .build()
-            .map(|store| (Arc::new(store) as _, None))
-            .map_err(|error| Error::invalid(format!("cannot set up {url}: {error}"))),
+        "hdfs" => super::hdfs::connect(url, options).map(Clients::from),
         scheme => Err(unknown_scheme(scheme)),
+    }
+}
+
+impl From<Arc<dyn ObjectStore>> for Clients {
+    fn from(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { objects, pages: None }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            named: Vec::new(),
+            retry_for: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(20),
+            hedge: true,
+            #[cfg(feature = "s3")]
+            s3_credentials: None,
+        }
     }
 }
 

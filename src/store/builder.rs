@@ -8,6 +8,7 @@ use object_store::ObjectStore;
 use tokio_util::task::TaskTracker;
 
 use super::address::Address;
+use super::backend::Clients;
 use super::parts::MIN_PART_SIZE;
 use super::retry::Timeouts;
 use super::{Inner, Location, PayloadStore, Settings, backend};
@@ -36,9 +37,10 @@ pub struct PayloadStoreBuilder {
     concurrency: Option<usize>,
     part_size: usize,
     parts_in_flight: usize,
-    retry_for: Duration,
-    stall_timeout: Duration,
     max_upload_age: Duration,
+    resolve_unmarked: bool,
+    check_in_threshold: usize,
+    batch_memory_budget: usize,
 }
 
 impl PayloadStoreBuilder {
@@ -56,9 +58,10 @@ impl PayloadStoreBuilder {
             concurrency: None,
             part_size: 8 << 20,
             parts_in_flight: 8,
-            retry_for: Duration::from_secs(30),
-            stall_timeout: Duration::from_secs(20),
             max_upload_age: Duration::from_secs(12 * 60 * 60),
+            resolve_unmarked: false,
+            check_in_threshold: 990_000,
+            batch_memory_budget: 128 << 20,
         }
     }
 
@@ -70,7 +73,7 @@ impl PayloadStoreBuilder {
         self
     }
 
-    /// Takes S3 credentials from a provider of your own: for profiles, SSO or a secret manager.
+    /// Takes S3 credentials from a provider of your own, such as a secret manager.
     #[cfg(feature = "s3")]
     pub fn s3_credentials(mut self, provider: object_store::aws::AwsCredentialProvider) -> Self {
         self.options.s3_credentials = Some(provider);
@@ -146,7 +149,7 @@ impl PayloadStoreBuilder {
 
     /// How long a failure that may pass is retried, counted from the last progress. Default: 30 s.
     pub fn retry_for(mut self, duration: Duration) -> Self {
-        self.retry_for = duration;
+        self.options.retry_for = duration;
         self
     }
 
@@ -155,7 +158,7 @@ impl PayloadStoreBuilder {
     /// A request waits this and `retry_for` for its answer. An upload's progress cannot be seen, so it
     /// gets this much again for each 8 MiB in flight: raise it on a link slower than 400 KiB/s.
     pub fn stall_timeout(mut self, duration: Duration) -> Self {
-        self.stall_timeout = duration;
+        self.options.stall_timeout = duration;
         self
     }
 
@@ -164,6 +167,36 @@ impl PayloadStoreBuilder {
     /// Cleanup's grace period must be longer.
     pub fn max_upload_age(mut self, age: Duration) -> Self {
         self.max_upload_age = age;
+        self
+    }
+
+    /// Sends a request a second time if it is late by the store's own recent timings, and takes the first answer.
+    ///
+    /// It adds under 5% to the requests. Default: on. It applies to S3, Azure and Google, and not to a ready-made client.
+    pub fn hedge(mut self, hedge: bool) -> Self {
+        self.options.hedge = hedge;
+        self
+    }
+
+    /// Also resolves a value that has lost its header, if it [looks like a reference](crate::Reference::resembles).
+    ///
+    /// One that points outside the store, or is in a newer format, is then an error and never data. Default: off.
+    pub fn resolve_unmarked(mut self, resolve: bool) -> Self {
+        self.resolve_unmarked = resolve;
+        self
+    }
+
+    /// The most bytes of value and headers that [`check_in`](PayloadStore::check_in) leaves in a record.
+    ///
+    /// Default: 990,000, which leaves room for a key within the default limits of Kafka and of its clients.
+    pub fn check_in_threshold(mut self, bytes: usize) -> Self {
+        self.check_in_threshold = bytes;
+        self
+    }
+
+    /// The memory for the payloads that one call of `check_in_all` or `check_out_all` moves ahead. Default: 128 MiB.
+    pub fn batch_memory_budget(mut self, bytes: usize) -> Self {
+        self.batch_memory_budget = bytes;
         self
     }
 
@@ -177,14 +210,14 @@ impl PayloadStoreBuilder {
         if self.part_size < MIN_PART_SIZE {
             return Err(Error::invalid(format!("part_size is {} bytes, and S3 needs at least 5 MiB", self.part_size)));
         }
-        if self.parts_in_flight == 0 || self.concurrency == Some(0) || self.stall_timeout.is_zero() {
+        if self.parts_in_flight == 0 || self.concurrency == Some(0) || self.options.stall_timeout.is_zero() {
             return Err(Error::invalid("concurrency, parts_in_flight and stall_timeout must each be above zero"));
         }
-        let found_at = Address::parse(&self.url)?;
+        let found_at = if self.client.is_some() { Address::parse(&self.url) } else { backend::address(&self.url) }?;
         let base = self.known_as.as_deref().map_or(Ok(found_at.clone()), Address::parse)?;
-        let (client, paged_client) = match self.client {
-            Some(client) => self.options.expect_none("a ready-made ObjectStore").map(|()| (client, None))?,
-            None => backend::connect(found_at.url(), self.options, self.retry_for)?,
+        let Clients { objects: client, pages: paged_client } = match self.client {
+            Some(client) => self.options.expect_none("a ready-made ObjectStore").map(|()| client.into())?,
+            None => backend::connect(found_at.url(), &self.options)?,
         };
         let default_concurrency = match found_at.url().scheme() {
             "file" => 16,
@@ -202,8 +235,12 @@ impl PayloadStoreBuilder {
             concurrency: self.concurrency.unwrap_or(default_concurrency).min(u16::MAX.into()),
             part_size: self.part_size,
             parts_in_flight: self.parts_in_flight,
-            timeouts: Timeouts::new(self.retry_for, self.stall_timeout),
+            timeouts: Timeouts::new(self.options.retry_for, self.options.stall_timeout),
             max_upload_age: self.max_upload_age,
+            resolve_unmarked: self.resolve_unmarked,
+            check_in_threshold: self.check_in_threshold,
+            batch_memory_budget: self.batch_memory_budget,
+            writes_to_disk: found_at.url().scheme() == "file",
             aborts,
         });
         let others = self.also_read.iter().flat_map(PayloadStore::locations).cloned().collect();

@@ -5,13 +5,23 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::refusal::{Refusal, regex};
 use crate::error::causes;
 use crate::{Error, ErrorKind};
 
-/// object_store keeps the status and the body of a response in private types, so they are read from its text.
-static RESPONSE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?s)status code: (\d{3})([^:]*)(?:.*?<Code>(\w{1,64})</Code>)?").expect("the pattern is valid")
+/// object_store keeps a response in private types, so it is read from their text.
+static RESPONSE: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)status code: (\d{3})(.*)"));
+static FAILED_KEY: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"DeleteObjects request failed for key \S+: (\PC*) \(code: ([\w.]+)\)"));
+
+/// How hdfs-native words the failures of Kerberos and of permissions.
+static HDFS_DENIAL: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"^(GSSAPI error|SASL error|No valid SASL|(fatal )?RPC error: \S*(AccessControl|Authorization|Sasl|GSS|InvalidToken))",
+    )
 });
+static HDFS_BAD_PATH: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^(invalid path|path is a directory|RPC error: \S*(ParentNotDirectory|InvalidPath))"));
 
 /// Describes a failed request in one line.
 ///
@@ -19,37 +29,44 @@ static RESPONSE: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -> Error {
     use object_store::Error as Store;
 
+    if let Some(ours) = causes(error).find_map(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone().context(action);
+    }
     let text = error.to_string();
-    let response = RESPONSE.captures(&text);
-    let part = |index: usize| response.as_ref().and_then(|parts| parts.get(index)).map_or("", |part| part.as_str());
-    let (status, code) = (part(1), part(3));
-    let io_kind = causes(error).find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
-
-    let no_bucket = ["NoSuchBucket", "ContainerNotFound"].contains(&code);
+    if let Some(refusal) = refusal(error, &text) {
+        return Error::caused_by(refusal.kind(), action, refusal);
+    }
+    let is_said = |pattern: &Regex| causes(error).any(|cause| pattern.is_match(&cause.to_string()));
     let kind = match error {
-        _ if no_bucket => ErrorKind::InvalidInput,
         Store::NotFound { .. } => ErrorKind::Missing,
         Store::PermissionDenied { .. } | Store::Unauthenticated { .. } => ErrorKind::Denied,
         Store::NotSupported { .. } | Store::NotImplemented { .. } => ErrorKind::Unsupported,
         Store::InvalidPath { .. } => ErrorKind::InvalidInput,
-        _ if ["401", "403"].contains(&status) || ["ExpiredToken", "InvalidToken"].contains(&code) => ErrorKind::Denied,
-        _ if status == "400" && code != "RequestTimeout" => ErrorKind::InvalidInput,
-        _ if text.contains("AccessControlException") => ErrorKind::Denied,
+        _ if is_said(&HDFS_DENIAL) => ErrorKind::Denied,
+        _ if is_said(&HDFS_BAD_PATH) => ErrorKind::InvalidInput,
         // No file can have such a name, so asking again is no use.
         _ if text.contains("Filenames containing trailing") => ErrorKind::Missing,
-        _ => match io_kind {
+        _ => match causes(error).find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind) {
             Some(io::ErrorKind::InvalidFilename) => ErrorKind::Missing,
             Some(io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) => ErrorKind::Denied,
             Some(io::ErrorKind::NotADirectory) => ErrorKind::InvalidInput,
             _ => ErrorKind::Unavailable,
         },
     };
-    let cause = match (no_bucket, status) {
-        (true, _) => "the bucket does not exist".to_owned(),
-        (_, "") => with_root_cause(&text, error),
-        _ => format!("the store answered {status}{} {code}", part(2)).trim_end().to_owned(),
-    };
-    Error::caused_by(kind, action, cause)
+    Error::caused_by(kind, action, with_root_cause(&text, error))
+}
+
+/// Whether the object is there, but in a storage class that cannot be read.
+pub(crate) fn is_archived(error: &Error) -> bool {
+    causes(error).filter_map(|cause| cause.downcast_ref()).any(Refusal::is_archived)
+}
+
+fn refusal(error: &object_store::Error, text: &str) -> Option<Refusal> {
+    let seen_below = causes(error).find_map(|cause| cause.downcast_ref().cloned());
+    seen_below
+        .or_else(|| RESPONSE.captures(text).and_then(|it| Some(Refusal::new(it[1].parse().ok()?, &it[2]))))
+        .or_else(|| FAILED_KEY.captures(text).map(|it| Refusal::from_parts(200, &it[2], &it[1])))
+        .or_else(|| text.contains("redirect without LOCATION").then(|| Refusal::wrong_region(None)))
 }
 
 /// The first line without any XML, and the one cause that object_store's text tends to leave out.

@@ -4,18 +4,23 @@ mod address;
 mod backend;
 mod builder;
 mod check;
+mod check_in;
 mod chunk;
 #[cfg(any(feature = "s3", feature = "azure", feature = "gcs"))]
 mod cloud;
 mod download;
 mod encoding;
 mod failure;
+mod file;
 mod folder;
+#[cfg(feature = "hdfs")]
+mod hdfs;
 pub(crate) mod name;
 mod object;
 mod parts;
 mod payload;
 mod reader;
+mod refusal;
 mod retry;
 mod upload;
 mod writer;
@@ -30,16 +35,16 @@ use object_store::ObjectStore;
 use object_store::list::PaginatedListStore;
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use rdkafka::Message;
-use rdkafka::message::OwnedMessage;
 use tokio_util::task::TaskTracker;
 use url::Url;
 
 pub use builder::PayloadStoreBuilder;
+pub use check_in::RecordBody;
 pub use payload::Payload;
 pub use reader::PayloadReader;
 
 pub(crate) use download::Download;
+pub(crate) use failure::is_archived;
 pub(crate) use folder::{File, Folder, Writer};
 pub(crate) use object::{Chunks, Object, corrupt};
 pub(crate) use payload::{Opened, UploadProgress};
@@ -52,8 +57,7 @@ pub(crate) use {
 };
 
 use crate::budget::Budget;
-use crate::kafka::headers;
-use crate::reference::{Encoding, Hasher, MARKER};
+use crate::reference::{Encoding, Hasher};
 use crate::{ChecksumAlgorithm, Error, ErrorKind, Reference, Result};
 use address::Address;
 use failure::describe;
@@ -64,7 +68,7 @@ const AGE_KEY_LEN: usize = 74;
 
 /// The place where large payloads are kept. Clones are cheap, and share one client.
 ///
-/// Producers and consumers use it for you. [`offload`](Self::offload) and [`resolve`](Self::resolve)
+/// Producers and consumers use it for you. [`check_in`](Self::check_in) and [`check_out`](Self::check_out)
 /// are their two halves alone, for use with any other Kafka client.
 #[derive(Clone)]
 pub struct PayloadStore(Arc<Inner>);
@@ -98,6 +102,10 @@ pub(crate) struct Settings {
     parts_in_flight: usize,
     timeouts: Timeouts,
     pub(crate) max_upload_age: Duration,
+    pub(crate) resolve_unmarked: bool,
+    check_in_threshold: usize,
+    batch_memory_budget: usize,
+    writes_to_disk: bool,
     /// Aborts of unfinished uploads, which outlive their senders.
     pub(crate) aborts: TaskTracker,
 }
@@ -158,39 +166,8 @@ impl PayloadStore {
     ///
     /// Dropped early, it aborts the upload. At worst a finished object is left for cleanup.
     pub async fn offload<'a>(&self, topic: &str, payload: impl Into<Payload<'a>>) -> Result<Reference> {
-        let (mut stream, progress) = match payload.into().open().await? {
-            (Opened::Existing(url), progress) => return self.refer_to(&url, Budget::unlimited(), progress).await,
-            (Opened::Reference(reference), _) => return Ok(reference),
-            (Opened::Stream(stream), progress) => (stream, progress),
-        };
         let id = ObjectId::new();
-        let mut upload =
-            Upload::new(self.object(&id.path(topic)?), id, stream.likely_len, Budget::unlimited(), progress)?;
-        let require_fresh = || {
-            id.require_fresh(self.settings().max_upload_age)
-                .map_err(|error| error.context("cannot offload the payload"))
-        };
-        while !stream.ended() {
-            upload = upload.write(stream.next().await?).await?;
-            require_fresh()?;
-        }
-        let reference = upload.finish().await?;
-        require_fresh().map(|()| reference)
-    }
-
-    /// A copy of a record as it was sent: a reference gives way to its payload, and loses its header.
-    ///
-    /// # Errors
-    ///
-    /// As [`Reference::from_message`] and [`fetch`](Self::fetch).
-    pub async fn resolve(&self, message: &impl Message) -> Result<OwnedMessage> {
-        let payload = match Reference::from_message(message)? {
-            Some(reference) => Some(Download::new(self, reference)?.to_vec().await?),
-            None => message.payload().map(Vec::from),
-        };
-        let headers = headers::without(message.headers().map(headers::to_owned), MARKER);
-        let (key, topic) = (message.key().map(Vec::from), message.topic().to_owned());
-        Ok(OwnedMessage::new(payload, key, topic, message.timestamp(), message.partition(), message.offset(), headers))
+        self.upload(&id.path(topic)?, id, payload.into()).await
     }
 
     /// Reads a payload into memory, and verifies it.
@@ -226,6 +203,32 @@ impl PayloadStore {
 
     pub(crate) fn home(&self) -> &Location {
         &self.0.home
+    }
+
+    async fn upload(&self, path: &Path, id: ObjectId, payload: Payload<'_>) -> Result<Reference> {
+        let (mut stream, progress) = match payload.open().await? {
+            (Opened::Existing(url), progress) => return self.refer_to(&url, Budget::unlimited(), progress).await,
+            (Opened::Reference(reference), _) => return Ok(reference),
+            (Opened::Stream(stream), progress) => (stream, progress),
+        };
+        let mut upload = Upload::new(self.object(path), id, stream.len, Budget::unlimited(), progress)?;
+        let require_fresh = || {
+            id.require_fresh(self.settings().max_upload_age)
+                .map_err(|error| error.context("cannot offload the payload"))
+        };
+        while !stream.ended() {
+            upload = upload.write(stream.next().await?).await?;
+            require_fresh()?;
+        }
+        let reference = upload.finish().await?;
+        require_fresh().map(|()| reference)
+    }
+
+    /// The reference that a record's value is, if this store takes it for one.
+    pub(crate) fn reference_in(&self, value: Option<&[u8]>, is_marked: bool) -> Result<Option<Reference>> {
+        let is_reference =
+            |value: &&[u8]| is_marked || (self.settings().resolve_unmarked && Reference::resembles(value));
+        value.filter(is_reference).map(Reference::parse).transpose()
     }
 
     /// The object at a path below the base that is written to.

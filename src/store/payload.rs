@@ -1,14 +1,17 @@
 //! Where a payload's bytes come from.
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::chunk::{Chunk, Pool};
+use super::file::Snapshot;
 use crate::{Error, ErrorKind, Reference, Result, task};
 
 /// Large enough that a trip to another thread costs little, and small enough to stay in cache.
@@ -40,6 +43,8 @@ enum Source<'a> {
 
 impl<'a> Payload<'a> {
     /// A file's contents, streamed.
+    ///
+    /// The send fails if the file is shortened or rewritten while it is read. What is appended meanwhile may be left out.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::new(Source::File(path.into()))
     }
@@ -92,22 +97,14 @@ impl<'a> Payload<'a> {
             Source::Bytes(bytes) => (Input::Bytes(bytes.clone()), Some(bytes.len() as u64)),
             Source::Reader(reader) => (Input::Reader(reader), None),
             Source::File(path) => {
-                let file = tokio::fs::File::open(&path).await.map_err(|error| unreadable(&path, error))?;
-                let metadata = file.metadata().await.map_err(|error| unreadable(&path, error))?;
-                (
-                    Input::File(std::sync::Arc::new(file.into_std().await), path),
-                    metadata.is_file().then_some(metadata.len()),
-                )
+                let (name, stops_at_len) = (path.clone(), self.len.is_none());
+                let file = task::blocking(move || Snapshot::open(&name, stops_at_len)).await?;
+                let file = file.map_err(|error| unreadable(&path, error))?;
+                let len = file.len();
+                (Input::File(Arc::new(Mutex::new(file)), path), len)
             }
         };
-        let stream = Stream {
-            input,
-            likely_len: self.len.or(len),
-            stated_len: self.len,
-            read: 0,
-            ended: false,
-            pool: Pool::default(),
-        };
+        let stream = Stream { input, len: self.len.or(len), read: 0, ended: false, pool: Pool::default() };
         Ok((Opened::Stream(stream), self.progress))
     }
 }
@@ -164,8 +161,8 @@ pub(crate) enum Opened<'a> {
 
 pub(crate) struct Stream<'a> {
     input: Input<'a>,
-    pub(crate) likely_len: Option<u64>,
-    stated_len: Option<u64>,
+    /// If it is known, the stream gives exactly so many bytes, or fails.
+    pub(crate) len: Option<u64>,
     read: u64,
     ended: bool,
     pool: Pool,
@@ -173,7 +170,7 @@ pub(crate) struct Stream<'a> {
 
 enum Input<'a> {
     Bytes(Bytes),
-    File(std::sync::Arc<std::fs::File>, PathBuf),
+    File(Arc<Mutex<Snapshot>>, PathBuf),
     Reader(Pin<Box<dyn AsyncRead + Send + 'a>>),
 }
 
@@ -189,7 +186,7 @@ impl Stream<'_> {
             Input::Bytes(bytes) => bytes.split_to(bytes.len().min(CHUNK_SIZE)),
             Input::File(file, path) => {
                 let (file, mut buffer) = (file.clone(), self.pool.take(CHUNK_SIZE));
-                let read = move || (&*file).take(CHUNK_SIZE as u64).read_to_end(&mut buffer).map(|_| buffer);
+                let read = move || file.lock().read_chunk(&mut buffer).map(|()| buffer);
                 Bytes::from_owner(task::blocking(read).await?.map_err(|error| unreadable(path, error))?)
             }
             Input::Reader(reader) => {
@@ -199,7 +196,7 @@ impl Stream<'_> {
         };
         self.read += chunk.len() as u64;
         self.ended = chunk.len() < CHUNK_SIZE;
-        match self.stated_len {
+        match self.len {
             Some(stated) if self.read > stated || (self.ended && self.read < stated) => {
                 let message = format!("the payload was to have {stated} bytes, and {} were read", self.read);
                 Err(Error::new(ErrorKind::Io, message))

@@ -1,10 +1,12 @@
 //! How long to wait for a store, and when to ask again.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use object_store::ObjectStoreExt;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Object;
 use crate::telemetry::{self, Direction, InFlight};
 use crate::{Error, ErrorKind, Result};
 
@@ -20,11 +22,13 @@ pub(crate) struct Timeouts {
     pub(crate) retry_for: Duration,
     pub(crate) stall_timeout: Duration,
     uploading: AtomicUsize,
+    /// An upload has found that the store answers nothing at all, and none has been answered since.
+    is_silent: AtomicBool,
 }
 
 impl Timeouts {
     pub(super) fn new(retry_for: Duration, stall_timeout: Duration) -> Self {
-        Self { retry_for, stall_timeout, uploading: AtomicUsize::new(0) }
+        Self { retry_for, stall_timeout, uploading: AtomicUsize::new(0), is_silent: AtomicBool::new(false) }
     }
 
     /// Waits for the answer to a request, which the client may be retrying inside.
@@ -56,29 +60,54 @@ impl Timeouts {
         within(self.stall_timeout, action, read).await
     }
 
-    /// Waits for a request that sends `bytes`.
+    /// Waits for a request that sends `bytes` of an object.
     ///
-    /// Its progress cannot be seen, and it shares the link with the store's other uploads.
-    /// So the time allowed grows with the most bytes that were in flight while it ran.
+    /// Its progress cannot be seen, and it shares the link with the store's other uploads. So the time allowed grows with
+    /// the most bytes that were in flight while it ran, provided that the store answers a small request meanwhile.
     pub(super) async fn upload<T>(
         &self,
         action: &str,
+        object: &Object,
         bytes: usize,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
         let _counted = (Uploading::new(&self.uploading, bytes), InFlight::new(Direction::Produce, bytes));
-        let (started, mut peak) = (Instant::now(), 0);
-        tokio::pin!(request);
+        let started = Instant::now();
+        tokio::select! {
+            result = request => {
+                self.is_silent.store(false, Ordering::Relaxed);
+                return result.map_err(|error| super::describe(action, &error));
+            }
+            () = self.too_slow_for_any_link(started) => {}
+            () = self.silence(object) => self.is_silent.store(true, Ordering::Relaxed),
+        }
+        Err(stalled(action, started.elapsed()))
+    }
+
+    async fn too_slow_for_any_link(&self, started: Instant) {
+        let mut peak = 0;
         loop {
             peak = self.uploading.load(Ordering::Relaxed).max(peak);
             let periods = u32::try_from(1 + peak / UPLOAD_BYTES_PER_STALL_TIMEOUT).unwrap_or(u32::MAX);
             let allowed = self.retry_for.saturating_add(self.stall_timeout.saturating_mul(periods));
-            let Some(left) = allowed.checked_sub(started.elapsed()).filter(|left| !left.is_zero()) else {
-                return Err(stalled(action, allowed));
-            };
-            if let Ok(result) = timeout(left.min(self.stall_timeout / 2), &mut request).await {
-                return result.map_err(|error| super::describe(action, &error));
+            let Some(left) = allowed.checked_sub(started.elapsed()).filter(|left| !left.is_zero()) else { return };
+            sleep(left.min(self.stall_timeout / 2)).await;
+        }
+    }
+
+    /// Ends if the store does not even answer a HEAD. A refusal is an answer.
+    async fn silence(&self, object: &Object) {
+        let (mut pause, mut limit) = (self.retry_for, self.stall_timeout);
+        if self.is_silent.load(Ordering::Relaxed) {
+            // Uploads that waited for their turn do not each wait the whole time again.
+            (pause, limit) = (Duration::ZERO, limit.max(pause));
+        }
+        loop {
+            sleep(pause).await;
+            if timeout(limit, object.client.head(&object.path)).await.is_err() {
+                return;
             }
+            pause = self.stall_timeout;
         }
     }
 
@@ -142,5 +171,5 @@ async fn within<T>(limit: Duration, action: &str, request: impl Future<Output = 
 }
 
 fn stalled(action: &str, waited: Duration) -> Error {
-    Error::caused_by(ErrorKind::Unavailable, action, format!("the store was silent for {waited:?}"))
+    Error::caused_by(ErrorKind::Unavailable, action, format!("the store was silent for {waited:.1?}"))
 }

@@ -43,7 +43,7 @@ impl Upload {
         progress: UploadProgress,
     ) -> Result<Self> {
         let settings = &object.settings;
-        let encoder = Encoder::new(settings.compress, settings.encrypt);
+        let encoder = Encoder::new(settings.compress, settings.encrypt, len);
         Ok(Self {
             id,
             uri: object.uri.clone(),

@@ -25,6 +25,7 @@ pub(crate) struct ObjectWriter {
     budget: Budget,
     pending: VecDeque<Bytes>,
     pending_len: usize,
+    stored_len: u64,
     multipart: Option<Box<dyn MultipartUpload>>,
     parts_started: u64,
     /// Each gives the number of payload bytes that it stood for.
@@ -43,6 +44,7 @@ impl ObjectWriter {
             budget,
             pending: VecDeque::new(),
             pending_len: 0,
+            stored_len: 0,
             multipart: None,
             parts_started: 0,
             in_flight: JoinSet::new(),
@@ -59,6 +61,7 @@ impl ObjectWriter {
     /// Adds bytes that stand for `credit` bytes of the payload, and sends each part that they fill.
     pub(crate) async fn write(&mut self, bytes: Bytes, credit: u64) -> Result<()> {
         self.pending_len += bytes.len();
+        self.stored_len += bytes.len() as u64;
         self.pending_credit += credit;
         self.pending.extend(Some(bytes).filter(|bytes| !bytes.is_empty()));
         while let Some(part) = self.in_flight.try_join_next() {
@@ -78,11 +81,11 @@ impl ObjectWriter {
         let (settings, action) = (self.object.settings.clone(), self.action.clone());
         let timeouts = &settings.timeouts;
         if self.multipart.is_none() {
-            let (Object { client, path, .. }, len) = (&self.object, self.pending_len);
+            let (object @ Object { client, path, .. }, len) = (&self.object, self.pending_len);
             let whole: PutPayload = self.pending.drain(..).collect();
             // The name is this upload's alone, so writing it twice is harmless.
             timeouts
-                .retrying(Direction::Produce, || timeouts.upload(&action, len, client.put(path, whole.clone())))
+                .retrying(Direction::Produce, || timeouts.upload(&action, object, len, client.put(path, whole.clone())))
                 .await?;
             self.progress.advance(self.pending_credit);
             return Ok(());
@@ -91,7 +94,13 @@ impl ObjectWriter {
         self.send_part(self.pending_len).await?;
         while self.await_part().await? {}
         let multipart = self.multipart.as_mut().expect("checked above");
-        timeouts.completion(&action, self.parts_started, multipart.complete()).await?;
+        if let Err(error) = timeouts.completion(&action, self.parts_started, multipart.complete()).await {
+            // Only the answer may have been lost. But a file that is in place may not have been synced.
+            let head = timeouts.answer(&action, self.object.client.head(&self.object.path));
+            if settings.writes_to_disk || !head.await.is_ok_and(|object| object.size == self.stored_len) {
+                return Err(error);
+            }
+        }
         self.multipart = None;
         Ok(())
     }
@@ -112,9 +121,10 @@ impl ObjectWriter {
         let request = self.multipart().await?.put_part(part);
         self.parts_started += 1;
         // A task, so that the part goes on while a slow source is being read.
+        let object = self.object.clone();
         self.in_flight.spawn(async move {
             let _permit = permit;
-            settings.timeouts.upload(&action, size, request).await.map(|()| credit)
+            settings.timeouts.upload(&action, &object, size, request).await.map(|()| credit)
         });
         if !overlaps {
             self.await_part().await?;

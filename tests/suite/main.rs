@@ -4,6 +4,7 @@
 
 #[cfg(feature = "bakdata")]
 mod bakdata;
+mod check_in;
 mod cleanup;
 #[cfg(feature = "cli")]
 mod cli;
@@ -13,6 +14,8 @@ mod consumer;
 mod encodings;
 mod format;
 mod groups;
+#[cfg(feature = "hdfs")]
+mod hdfs;
 #[cfg(feature = "s3")]
 mod http;
 mod lazy;
@@ -23,6 +26,7 @@ mod observability;
 #[path = "../common/peer.rs"]
 mod peer;
 mod producer;
+mod sources;
 mod store;
 mod streams;
 mod support;

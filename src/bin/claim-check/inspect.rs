@@ -84,6 +84,10 @@ impl Inspect {
         });
         let (kind, size, place) = match (reference, record.payload()) {
             (Ok(Some(reference)), _) => ("stored", Some(reference.size()), self.stored(&reference, &mut json)),
+            (Ok(None), Some(payload)) if Reference::resembles(payload) => {
+                json["unmarked"] = json!(true);
+                ("inline", Some(payload.len() as u64), "inline, but looks like a reference without its header".into())
+            }
             (Ok(None), Some(payload)) => ("inline", Some(payload.len() as u64), "inline".into()),
             (Ok(None), None) => ("tombstone", None, "tombstone".into()),
             (Err(error), _) => {

@@ -11,7 +11,7 @@ use kafka_claim_check::{ErrorKind, PayloadStore, PayloadStoreBuilder};
 pub struct StoreArgs {
     /// Where payloads are kept: s3://BUCKET/PREFIX, hdfs://HOST:PORT/DIR, az://..., gs://... or a folder
     ///
-    /// Keys, region and endpoint come from the AWS_*, AZURE_* or GOOGLE_* environment variables.
+    /// Keys, region and endpoint come from the AWS_*, AZURE_* or GOOGLE_* environment variables, or an AWS profile.
     #[arg(long, env = "CLAIM_CHECK_STORE", hide_env_values = true, value_name = "URL")]
     store: String,
 
@@ -22,11 +22,15 @@ pub struct StoreArgs {
     /// Another store that references may point to
     #[arg(long, value_name = "URL")]
     also_read: Vec<String>,
+
+    /// Also follow references that have lost their header
+    #[arg(long)]
+    resolve_unmarked: bool,
 }
 
 impl StoreArgs {
     pub fn builder(&self) -> Result<PayloadStoreBuilder> {
-        let mut builder = PayloadStore::builder(&self.store);
+        let mut builder = PayloadStore::builder(&self.store).resolve_unmarked(self.resolve_unmarked);
         if let Some(url) = &self.known_as {
             builder = builder.known_as(url);
         }

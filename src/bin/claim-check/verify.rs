@@ -91,5 +91,10 @@ fn summary(topics: &[&Verified]) -> (String, Value) {
         text += &format!(", and {unchecked} records in bakdata's format were not checked");
         json["unchecked"] = json!(unchecked);
     }
+    let unmarked: u64 = topics.iter().map(|verified| verified.unmarked).sum();
+    if unmarked > 0 {
+        text += &format!(", and {unmarked} records look like references but lack the header (see --resolve-unmarked)");
+        json["unmarked"] = json!(unmarked);
+    }
     (text, json)
 }

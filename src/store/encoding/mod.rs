@@ -40,9 +40,11 @@ trait Layer: Write + Send {
 #[derive(Clone, Default)]
 struct Output(std::sync::Arc<parking_lot::Mutex<Chunk>>);
 
+#[cfg_attr(not(feature = "zstd"), allow(dead_code))]
 pub(super) struct Encoder {
     /// What to apply, until the first chunk has settled it.
     wanted: Option<(bool, bool)>,
+    len: Option<u64>,
     encoding: Encoding,
     stack: Option<Box<dyn Layer>>,
     output: Output,
@@ -50,9 +52,9 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub(super) fn new(compress: bool, encrypt: bool) -> Self {
+    pub(super) fn new(compress: bool, encrypt: bool, len: Option<u64>) -> Self {
         let (encoding, output, pool) = Default::default();
-        Self { wanted: Some((compress, encrypt)), encoding, stack: None, output, pool }
+        Self { wanted: Some((compress, encrypt)), len, encoding, stack: None, output, pool }
     }
 
     /// What to store for this chunk. It blocks.
@@ -92,7 +94,9 @@ impl Encoder {
         }
         #[cfg(feature = "zstd")]
         if compress && zstd::is_worthwhile(first_chunk)? {
-            stack = zstd::writer(stack)?;
+            // Only the last chunk is short.
+            let whole = (first_chunk.len() < CHUNK_SIZE).then_some(first_chunk.len() as u64);
+            stack = zstd::writer(stack, whole.or(self.len))?;
             self.encoding.zstd = true;
         }
         self.stack = (!self.encoding.is_plain()).then_some(stack);

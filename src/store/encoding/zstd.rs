@@ -18,10 +18,12 @@ pub(super) fn is_worthwhile(first_chunk: &[u8]) -> io::Result<bool> {
     Ok(zstd::bulk::compress(&sample, 1)?.len() < sample.len() - sample.len() / 10)
 }
 
-pub(super) fn writer(below: Box<dyn Layer>) -> io::Result<Box<dyn Layer>> {
+pub(super) fn writer(below: Box<dyn Layer>, len: Option<u64>) -> io::Result<Box<dyn Layer>> {
     let mut encoder = write::Encoder::new(below, LEVEL)?;
     // For those who open the object with the stock tool, and have no reference to check it against.
     encoder.include_checksum(true)?;
+    // Some libraries' one-shot calls refuse a frame that does not state its size.
+    encoder.set_pledged_src_size(len)?;
     Ok(Box::new(encoder))
 }
 

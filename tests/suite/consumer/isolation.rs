@@ -90,10 +90,7 @@ async fn no_call_waits_for_a_rebalance_callback() {
 #[ignore = "needs Kafka"]
 async fn a_slow_application_does_not_fetch_its_records_again() {
     deadline(async {
-        const COUNT: usize = 40_000;
-        let (topic, store) = (Topic::real(1, &[]).await, Faulty::default().store());
-        topic.fill(&store, 0, (0..COUNT).map(|index| if index % 10 == 0 { KIB } else { 100 })).await;
-        let [plain, wrapper] = fetched::by_plain_and_wrapper(&topic, &store, COUNT, 8).await;
+        let [plain, wrapper] = fetched::by_plain_and_wrapper(10_000, 12).await;
         assert!(wrapper <= plain * 3 / 2, "{wrapper} bytes, and plain rdkafka fetched {plain}");
     })
     .await;

@@ -69,9 +69,9 @@ async fn a_topic_made_anew_behind_a_blocked_record_is_read_from_its_start() {
         topic.fill(&faulty.store(), 0, [10; 20].into_iter().chain([500]).chain([10; 20])).await;
         let reference = Reference::from_message(&topic.raw_records().await[20]).unwrap().unwrap();
         faulty.memory.delete(&path_of(reference.uri())).await.unwrap();
-        let consumer = topic.assigned(&faulty.store(), &[("topic.metadata.refresh.interval.ms", "500")]);
+        let consumer = topic.assigned(&faulty.store(), &[]);
         offsets(&consumer, 20).await;
-        let error = consumer.recv().await.unwrap_err();
+        let (_, error) = (consumer.recv().await.unwrap_err(), consumer.recv().await.unwrap_err());
 
         topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
         let topic = Topic::real_named(topic.name, 1, &[]).await;

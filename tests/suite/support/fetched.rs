@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use kafka_claim_check::{ClaimCheckConsumer, PayloadStore};
+use kafka_claim_check::{ClaimCheckConsumer, Payload, PayloadStore};
 use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
 use rdkafka::{ClientContext, Offset, Statistics};
 
-use super::kafka::Topic;
+use super::kafka::{Topic, WAIT};
+use super::{KIB, MIB};
 
 /// Longer than the wrapper lets its client go unpolled.
 const REST: Duration = Duration::from_millis(1_100);
@@ -28,10 +29,20 @@ impl ClientContext for Counting {
 impl ConsumerContext for Counting {}
 
 /// The bytes that plain rdkafka and the wrapper receive for `count` records, with a rest after each of the first hundreds.
-pub async fn by_plain_and_wrapper(topic: &Topic, store: &PayloadStore, count: usize, rests: usize) -> [u64; 2] {
+///
+/// The records have 1 KiB, but every tenth is a reference to 1 MiB.
+pub async fn by_plain_and_wrapper(count: usize, rests: usize) -> [u64; 2] {
+    let (topic, store) = (Topic::real(1, &[]).await, PayloadStore::in_memory());
+    let (producer, reference) = (topic.producer(&store, &[]).build().unwrap(), store.offload("t", vec![0; MIB]).await);
+    for index in 0..count {
+        let payload = if index % 10 == 0 { Payload::from(reference.clone().unwrap()) } else { vec![0; KIB].into() };
+        drop(producer.enqueue_payload(topic.envelope(), payload).await.unwrap());
+    }
+    producer.flush(WAIT).await.unwrap();
+
     let config = topic.group_config(&[("statistics.interval.ms", "100")]);
     let plain: StreamConsumer<Counting> = config.create_with_context(Counting::default()).unwrap();
-    let wrapper = ClaimCheckConsumer::from_config_and_context(&config, Counting::default(), store.clone()).unwrap();
+    let wrapper = ClaimCheckConsumer::from_config_and_context(&config, Counting::default(), store).unwrap();
     plain.assign(&topic.all_partitions(Offset::Beginning)).unwrap();
     wrapper.assign(&topic.all_partitions(Offset::Beginning)).unwrap();
     tokio::join!(

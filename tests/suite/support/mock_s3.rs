@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_claim_check::{PayloadStore, PayloadStoreBuilder};
+use md5::{Digest, Md5};
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -21,10 +22,26 @@ pub struct Request {
     pub headers: HashMap<String, String>,
 }
 
+impl Request {
+    pub fn is_part(&self, number: u32) -> bool {
+        self.query.get("partNumber") == Some(&number.to_string())
+    }
+}
+
+/// Misbehaves for the first request that matches, and serves all others.
+pub fn once(matches: impl Fn(&Request) -> bool, behaviour: Behaviour) -> impl Fn(&Request) -> Behaviour {
+    let behaviour = Mutex::new(Some(behaviour));
+    move |request| behaviour.lock().take_if(|_| matches(request)).unwrap_or(Behaviour::Serve)
+}
+
 pub enum Behaviour {
     Serve,
     Refuse(u16, &'static str),
+    /// This status, these header lines and this body. The request is not carried out.
+    Answer(u16, &'static str, String),
     Delay(Duration),
+    /// Carries the request out, and hangs up.
+    LoseAnswer,
     /// Sends the body 16 KiB at a time, with this pause.
     Trickle(Duration),
     /// Sends the body up to this offset of the object, and then nothing.
@@ -35,7 +52,10 @@ pub enum Behaviour {
 pub struct State {
     pub requests: Vec<Request>,
     pub objects: HashMap<String, Vec<u8>>,
-    pub uploads: HashMap<String, BTreeMap<u32, Vec<u8>>>,
+    /// Each part with its ETag.
+    pub uploads: HashMap<String, BTreeMap<u32, (String, Vec<u8>)>>,
+    /// As under SSE-KMS, a part gets another ETag each time that it is sent.
+    pub has_random_etags: bool,
     pub most_at_once: usize,
     at_once: usize,
 }
@@ -69,6 +89,11 @@ impl MockS3 {
         builder.option("access_key_id", KEY_ID).option("secret_access_key", SECRET)
     }
 
+    /// How many requests of this method have come.
+    pub fn count(&self, method: &str) -> usize {
+        self.state.lock().requests.iter().filter(|request| request.method == method).count()
+    }
+
     async fn serve(self, mut socket: BufReader<TcpStream>) -> Option<()> {
         let (request, body) = read_request(&mut socket).await?;
         let behaviour = (self.behave)(&request);
@@ -87,11 +112,16 @@ impl MockS3 {
             Behaviour::Refuse(status, code) => {
                 (status, String::new(), 0, error_body(code, &format!("{:?}", request.headers)))
             }
+            Behaviour::Answer(status, headers, ref body) => (status, headers.into(), 0, body.clone().into()),
             _ => self.answer(&request, body),
         };
+        let etag = if headers.contains("etag") { "" } else { "etag: \"1\"\r\n" };
+        if matches!(behaviour, Behaviour::LoseAnswer) {
+            return None;
+        }
 
         let head = format!(
-            "HTTP/1.1 {status} X\r\nconnection: close\r\netag: \"1\"\r\ncontent-length: {}\r\n{headers}\r\n",
+            "HTTP/1.1 {status} X\r\nconnection: close\r\n{etag}content-length: {}\r\n{headers}\r\n",
             body.len()
         );
         socket.write_all(head.as_bytes()).await.ok()?;
@@ -118,7 +148,11 @@ impl MockS3 {
         match (&*request.method, request.query.get("partNumber")) {
             ("PUT", None) => _ = state.objects.insert(path, body),
             ("PUT", Some(number)) => {
-                _ = state.uploads.get_mut(&path).map(|parts| parts.insert(number.parse().unwrap(), body))
+                let etag =
+                    if state.has_random_etags { fastrand::u128(..).to_be_bytes() } else { Md5::digest(&body).into() };
+                let (etag, number) = (hex::encode(etag), number.parse().unwrap());
+                state.uploads.get_mut(&path).map(|parts| parts.insert(number, (etag.clone(), body)));
+                return (200, format!("etag: \"{etag}\"\r\n"), 0, Vec::new());
             }
             ("GET", _) if request.query.contains_key("list-type") => return ok(&list(state, &request.query)),
             ("POST", _) if request.query.contains_key("delete") => return ok(&delete(state, &body)),
@@ -128,9 +162,17 @@ impl MockS3 {
                 return ok("<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>");
             }
             ("POST", _) => {
-                let parts: Vec<_> = state.uploads.remove(&path).unwrap().into_values().collect();
-                state.objects.insert(path, parts.concat());
-                return ok("<CompleteMultipartUploadResult><ETag>1</ETag></CompleteMultipartUploadResult>");
+                let Some(parts) = state.uploads.remove(&path) else {
+                    return (404, String::new(), 0, error_body("NoSuchUpload", ""));
+                };
+                if !parts.values().all(|(etag, _)| str::from_utf8(&body).unwrap().contains(etag)) {
+                    return (400, String::new(), 0, error_body("InvalidPart", ""));
+                }
+                let result = format!(
+                    "<CompleteMultipartUploadResult><Key>{path}</Key><ETag>1</ETag></CompleteMultipartUploadResult>"
+                );
+                state.objects.insert(path, Vec::from_iter(parts.into_values().map(|(_, part)| part)).concat());
+                return ok(&result);
             }
             _ => {
                 let Some(object) = state.objects.get(&path) else {

@@ -1,5 +1,9 @@
 //! S3 at the level of HTTP: slow transfers, refusals and credentials.
 
+mod credentials;
+mod hedging;
+mod refusals;
+
 use std::sync::Arc;
 use std::time::Duration;
 

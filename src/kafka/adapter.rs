@@ -1,0 +1,48 @@
+//! The calls of [`Reference`] and [`PayloadStore`] that take rdkafka's types.
+
+use std::ffi::CStr;
+
+use rdkafka::Message;
+use rdkafka::message::{Header, Headers, OwnedMessage};
+
+use super::headers;
+use crate::reference::{HEADER_NAME, HEADER_VALUE};
+use crate::store::Download;
+use crate::{PayloadStore, Reference, Result};
+
+pub(crate) const MARKER: &CStr = c"claim-check";
+
+impl Reference {
+    /// The header that marks a record's value as a reference.
+    pub const HEADER: Header<'static, &'static str> = Header { key: HEADER_NAME, value: Some(HEADER_VALUE) };
+
+    /// The reference that a record carries, or `None` for an inline record or a tombstone.
+    ///
+    /// # Errors
+    ///
+    /// As [`parse`](Self::parse), for a record with the [header](Self::HEADER).
+    pub fn from_message(message: &impl Message) -> Result<Option<Self>> {
+        message.payload().filter(|_| is_marked(message.headers())).map(Self::parse).transpose()
+    }
+}
+
+impl PayloadStore {
+    /// A copy of a record as it was sent: a reference gives way to its payload, and loses its header.
+    ///
+    /// # Errors
+    ///
+    /// As [`Reference::from_message`] and [`fetch`](Self::fetch).
+    pub async fn resolve(&self, message: &impl Message) -> Result<OwnedMessage> {
+        let payload = match self.reference_in(message.payload(), is_marked(message.headers()))? {
+            Some(reference) => Some(Download::new(self, reference)?.to_vec().await?),
+            None => message.payload().map(Vec::from),
+        };
+        let headers = headers::without(message.headers().map(headers::to_owned), MARKER);
+        let (key, topic) = (message.key().map(Vec::from), message.topic().to_owned());
+        Ok(OwnedMessage::new(payload, key, topic, message.timestamp(), message.partition(), message.offset(), headers))
+    }
+}
+
+pub(crate) fn is_marked(headers: Option<&impl Headers>) -> bool {
+    headers.is_some_and(|headers| headers::last(headers, MARKER).is_some())
+}

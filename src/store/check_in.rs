@@ -1,0 +1,214 @@
+//! Claim checks for any Kafka client: a record's value and headers go in, and come out.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::name::ObjectId;
+use super::{Download, PayloadStore};
+use crate::budget::Budget;
+use crate::kafka::framing::header_size;
+use crate::reference::{HEADER_NAME, HEADER_VALUE};
+use crate::{Reference, Result, task};
+
+/// How far a batch looks ahead for the next transfer among inline records.
+const RECORDS_AHEAD: usize = 10_000;
+
+/// The two parts of a record that a claim check changes. Its key is never offloaded.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecordBody {
+    /// `None` for a tombstone.
+    pub value: Option<Bytes>,
+    /// In order. A name may come more than once.
+    pub headers: Vec<(String, Option<Bytes>)>,
+}
+
+/// What is left to do for one record.
+enum Work {
+    Done(RecordBody),
+    Upload { topic: String, value: Bytes, rest: RecordBody },
+    Download(Box<Download>, RecordBody),
+}
+
+impl RecordBody {
+    /// A value with its headers.
+    pub fn new(value: Option<Bytes>, headers: Vec<(String, Option<Bytes>)>) -> Self {
+        Self { value, headers }
+    }
+
+    fn is_marked(&self) -> bool {
+        self.headers.iter().any(|(name, _)| name == HEADER_NAME)
+    }
+
+    fn unmarked(mut self) -> Self {
+        self.headers.retain(|(name, _)| name != HEADER_NAME);
+        self
+    }
+
+    fn size(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| header_size(name.len(), value.as_ref().map(Bytes::len)));
+        self.value.as_ref().map_or(0, Bytes::len) + headers.sum::<usize>()
+    }
+}
+
+/// For a Kafka client that this crate does not wrap.
+///
+/// Finish each polled batch before you poll again, and that client keeps all its guarantees.
+///
+/// ```
+/// use kafka_claim_check::{PayloadStore, RecordBody};
+///
+/// # #[tokio::main] async fn main() -> kafka_claim_check::Result<()> {
+/// let store = PayloadStore::in_memory();
+/// let video = RecordBody::new(Some(vec![7; 5 << 20].into()), Vec::new());
+/// let small = store.check_in("videos", video.clone()).await?;
+/// // Send `small.value` with `small.headers`. The reader then calls:
+/// assert_eq!(store.check_out(small).await?, video);
+/// # Ok(()) }
+/// ```
+impl PayloadStore {
+    /// Gives the record as Kafka is to carry it. Send it within `max_upload_age`.
+    ///
+    /// A record that fits the [threshold](super::PayloadStoreBuilder::check_in_threshold) is unchanged, and so is a reference
+    /// with its header. Otherwise the value is stored, and a reference and the header take its place. That also happens to
+    /// a value that only [looks like a reference](Reference::resembles). A header that marks any other value is removed.
+    ///
+    /// # Errors
+    ///
+    /// As [`offload`](Self::offload).
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`offload`](Self::offload).
+    pub async fn check_in(&self, topic: &str, record: RecordBody) -> Result<RecordBody> {
+        self.carry_out(self.plan_check_in(topic, record)).await.map(|(record, _)| record)
+    }
+
+    /// Gives the record as it was before [`check_in`](Self::check_in), without the header that marked it.
+    ///
+    /// # Errors
+    ///
+    /// As [`Reference::parse`] and [`fetch`](Self::fetch).
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing, so it can be dropped at any point.
+    pub async fn check_out(&self, record: RecordBody) -> Result<RecordBody> {
+        self.carry_out(self.plan_check_out(record)?).await.map(|(record, _)| record)
+    }
+
+    /// [Checks in](Self::check_in) each topic's record, several at once, and gives a result for each, in order.
+    ///
+    /// It works ahead within the [budget](super::PayloadStoreBuilder::batch_memory_budget). Dropping it aborts the uploads.
+    pub fn check_in_all<'a, T: AsRef<str>>(
+        &self,
+        records: impl IntoIterator<Item = (T, RecordBody), IntoIter: Send + 'a>,
+    ) -> BoxStream<'a, Result<RecordBody>> {
+        let store = self.clone();
+        self.in_order(records.into_iter().map(move |(topic, record)| Ok(store.plan_check_in(topic.as_ref(), record))))
+    }
+
+    /// [Checks out](Self::check_out) each record, several at once, and gives a result for each, in order.
+    ///
+    /// It works ahead within the [budget](super::PayloadStoreBuilder::batch_memory_budget). Dropping it ends the downloads.
+    pub fn check_out_all<'a>(
+        &self,
+        records: impl IntoIterator<Item = RecordBody, IntoIter: Send + 'a>,
+    ) -> BoxStream<'a, Result<RecordBody>> {
+        let store = self.clone();
+        self.in_order(records.into_iter().map(move |record| store.plan_check_out(record)))
+    }
+
+    fn plan_check_in(&self, topic: &str, record: RecordBody) -> Work {
+        let Some(value) = record.value.clone().filter(|value| !value.is_empty()) else {
+            return Work::Done(record.unmarked());
+        };
+        let is_reference = Reference::resembles(&value);
+        if is_reference && record.is_marked() {
+            return Work::Done(record);
+        }
+        let record = record.unmarked();
+        if !is_reference && record.size() <= self.settings().check_in_threshold {
+            return Work::Done(record);
+        }
+        Work::Upload { topic: topic.to_owned(), value, rest: RecordBody { value: None, ..record } }
+    }
+
+    fn plan_check_out(&self, record: RecordBody) -> Result<Work> {
+        Ok(match self.reference_in(record.value.as_deref(), record.is_marked())? {
+            Some(reference) => Work::Download(Box::new(Download::new(self, reference)?), record.unmarked()),
+            None => Work::Done(record.unmarked()),
+        })
+    }
+
+    /// The record, and the id of its object if that is new.
+    async fn carry_out(&self, work: Work) -> Result<(RecordBody, Option<ObjectId>)> {
+        match work {
+            Work::Done(record) => Ok((record, None)),
+            Work::Download(download, rest) => {
+                Ok((RecordBody { value: Some(Box::pin(download.to_vec()).await?.into()), ..rest }, None))
+            }
+            Work::Upload { topic, value, rest: RecordBody { mut headers, .. } } => {
+                let id = ObjectId::new();
+                let reference = Box::pin(self.upload(&id.path(&topic)?, id, value.into())).await?;
+                headers.push((HEADER_NAME.into(), Some(HEADER_VALUE.into())));
+                Ok((RecordBody { value: Some(reference.to_json().into()), headers }, Some(id)))
+            }
+        }
+    }
+
+    /// Each transfer is a task that starts once it has its memory, which it holds until its result is taken.
+    fn in_order<'a>(&self, work: impl Iterator<Item = Result<Work>> + Send + 'a) -> BoxStream<'a, Result<RecordBody>> {
+        let (store, settings) = (self.clone(), self.settings());
+        let (budget, slots) =
+            (Budget::new(settings.batch_memory_budget), Arc::new(Semaphore::new(settings.concurrency)));
+        let max_upload_age = settings.max_upload_age;
+        let start = move |work: Result<Work>| {
+            let (store, budget, slots) = (store.clone(), budget.clone(), slots.clone());
+            async move {
+                let (memory, work) = match work.and_then(|work| Ok((work.memory(&store)?, work))) {
+                    Ok((_, Work::Done(record))) => return std::future::ready(Ok((record, None, None))).left_future(),
+                    Err(error) => return std::future::ready(Err(error)).left_future(),
+                    Ok(transfer) => transfer,
+                };
+                let permit = budget.take(memory).await;
+                let transfer = async move {
+                    let _slot = slots.acquire().await;
+                    store.carry_out(work).await.map(|(record, id)| (record, id, Some(permit)))
+                };
+                let task = AbortOnDropHandle::new(tokio::spawn(transfer.in_current_span()));
+                task.map(|joined| joined.map_err(task::interrupted)?).right_future()
+            }
+        };
+        let results = stream::iter(work).then(start).buffered(RECORDS_AHEAD).map(move |result| {
+            let (record, id, _permit) = result?;
+            id.map_or(Ok(()), |id| id.require_fresh(max_upload_age)).map(|()| record)
+        });
+        results.boxed()
+    }
+}
+
+impl Work {
+    fn memory(&self, store: &PayloadStore) -> Result<usize> {
+        match self {
+            Self::Done(_) => Ok(0),
+            Self::Upload { value, .. } => Ok(store.settings().upload_memory(value.len())),
+            Self::Download(download, _) => download.memory(),
+        }
+    }
+}
+
+/// The sizes alone: the rest is the user's data, or a reference with a key.
+impl fmt::Debug for RecordBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value_len = self.value.as_ref().map(Bytes::len);
+        f.debug_struct("RecordBody").field("value_len", &value_len).field("headers", &self.headers.len()).finish()
+    }
+}

@@ -1,0 +1,50 @@
+//! Whether a part of an upload may be sent twice.
+//!
+//! A late copy replaces the part, and the upload cannot be completed if that changes its ETag. It does under SSE-KMS.
+//! So parts are hedged only once the store has shown that a part's ETag is the MD5 of its bytes.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::TryStreamExt;
+use http_body_util::BodyExt;
+use md5::{Digest, Md5};
+use object_store::client::{HttpRequest, HttpResponse};
+
+use super::http::header;
+use crate::task;
+
+#[derive(Debug, Default)]
+pub(super) struct PartSafety {
+    is_sampled: AtomicBool,
+    etag_was_md5: AtomicBool,
+    /// A bucket's default can change at any time. The answer that starts an upload then tells.
+    has_seen_encryption: AtomicBool,
+}
+
+/// Azure's blocks do not count: they are committed by their ids, which a second copy keeps.
+pub(super) fn is_part(request: &HttpRequest) -> bool {
+    request.uri().query().is_some_and(|query| query.contains("partNumber="))
+}
+
+impl PartSafety {
+    pub(super) fn allows_a_second_copy(&self) -> bool {
+        self.etag_was_md5.load(Ordering::Relaxed) && !self.has_seen_encryption.load(Ordering::Relaxed)
+    }
+
+    /// The ETag to [`compare`](Self::compare), for the first part that is stored.
+    pub(super) fn observe(&self, request: &HttpRequest, response: &HttpResponse) -> Option<String> {
+        let has_own_key = header(response, "x-amz-server-side-encryption-customer-algorithm").is_some();
+        if has_own_key || header(response, "x-amz-server-side-encryption").is_some_and(|kind| kind != "AES256") {
+            self.has_seen_encryption.store(true, Ordering::Relaxed);
+        }
+        let etag = header(response, "etag").filter(|_| is_part(request) && response.status().is_success())?;
+        (!self.is_sampled.swap(true, Ordering::Relaxed)).then(|| etag.trim_matches('"').to_ascii_lowercase())
+    }
+
+    pub(super) async fn compare(&self, request: HttpRequest, etag: Option<String>) {
+        let Some(etag) = etag else { return };
+        let pieces: Vec<_> = request.into_body().into_data_stream().try_collect().await.unwrap_or_default();
+        let md5 = task::blocking(move || hex::encode(pieces.iter().fold(Md5::new(), Md5::chain_update).finalize()));
+        self.etag_was_md5.store(md5.await.is_ok_and(|md5| md5 == etag), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,160 @@
+//! An HDFS client that moves on from a server which has stopped answering.
+//!
+//! hdfs-native fails over when a NameNode refuses or is on standby, and waits for ever on one that is frozen.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::{Either, select, select_ok};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use hdfs_native_object_store::{HdfsObjectStore, HdfsObjectStoreBuilder};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+use tokio::sync::{Mutex, watch};
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::backend::Options;
+use crate::Error;
+
+/// The order of the NameNodes can only be shuffled, so this many orders are tried at once.
+const CANDIDATES: usize = 8;
+
+pub(super) fn connect(url: &Url, options: &Options) -> crate::Result<Arc<dyn ObjectStore>> {
+    // A read may wait for one DataNode four times before it turns to a replica, and must do so before we give up.
+    let patience = (options.stall_timeout / 5).max(Duration::from_millis(1));
+    let mut properties = vec![("dfs.client.socket-timeout".to_owned(), patience.as_millis().to_string())];
+    properties.extend(options.named.iter().cloned());
+    let server = &url[..url::Position::BeforePath];
+    let client = client(server, &properties).map_err(|error| {
+        if !error.to_string().contains("No NameNode hosts found") {
+            return Error::invalid(format!("cannot set up {url}: {error}"));
+        }
+        let advice = format!("add the NameNode's port, as in {server}:8020, or set HADOOP_CONF_DIR");
+        Error::invalid(format!("{server} has no port, and is not a name service in Hadoop's configuration: {advice}"))
+    })?;
+    if url.port().is_some() {
+        return Ok(client);
+    }
+    properties.push((format!("dfs.client.failover.random.order.{}", url.authority()), "true".into()));
+    let (current, checking) = (watch::Sender::new(client), Mutex::default());
+    Ok(Arc::new(NameService(Arc::new(Inner { server: server.into(), properties, patience, current, checking }))))
+}
+
+fn client(server: &str, properties: &[(String, String)]) -> Result<Arc<HdfsObjectStore>> {
+    HdfsObjectStoreBuilder::new().with_url(server).with_config(properties.iter().cloned()).build().map(Arc::new)
+}
+
+#[derive(Clone)]
+struct NameService(Arc<Inner>);
+
+struct Inner {
+    server: String,
+    properties: Vec<(String, String)>,
+    patience: Duration,
+    current: watch::Sender<Arc<HdfsObjectStore>>,
+    /// One slow request checks on the NameNode for all.
+    checking: Mutex<()>,
+}
+
+impl NameService {
+    /// Starts the request again whenever the client is replaced.
+    async fn request<T, F>(&self, request: impl Fn(Arc<HdfsObjectStore>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut current = self.0.current.subscribe();
+        loop {
+            let client = current.borrow_and_update().clone();
+            let (replaced, watching) = (pin!(current.changed()), pin!(self.replace_when_silent(client.clone())));
+            if let Either::Left((answer, _)) = select(pin!(request(client)), select(replaced, watching)).await {
+                return answer;
+            }
+        }
+    }
+
+    /// A client whose NameNode has just answered.
+    async fn responsive(self) -> Result<Arc<HdfsObjectStore>> {
+        self.request(ping).await
+    }
+
+    async fn replace_when_silent(&self, client: Arc<HdfsObjectStore>) {
+        let Inner { server, properties, patience, current, checking } = &*self.0;
+        loop {
+            sleep(*patience).await;
+            let Ok(_checking) = checking.try_lock() else { continue };
+            if timeout(*patience, ping(client.clone())).await.is_ok() {
+                continue;
+            }
+            let candidates = (0..CANDIDATES).map(|_| async { ping(self::client(server, properties)?).await }.boxed());
+            if let Ok(Ok((answered, _))) = timeout(*patience, select_ok(candidates)).await {
+                tracing::warn!(server, "a NameNode is silent, and another has taken its place");
+                return drop(current.send_replace(answered));
+            }
+        }
+    }
+}
+
+async fn ping(client: Arc<HdfsObjectStore>) -> Result<Arc<HdfsObjectStore>> {
+    match client.head(&".claim-check-probe".into()).await {
+        Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(client),
+        Err(error) => Err(error),
+    }
+}
+
+#[async_trait]
+impl ObjectStore for NameService {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let (payload, options) = (&payload, &options);
+        self.request(|client| async move { client.put_opts(path, payload.clone(), options.clone()).await }).await
+    }
+
+    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        let options = &options;
+        self.request(|client| async move { client.put_multipart_opts(path, options.clone()).await }).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let options = &options;
+        self.request(|client| async move { client.get_opts(path, options.clone()).await }).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let deleted = self.clone().responsive().map(|client| client.map(|client| client.delete_stream(paths)));
+        stream::once(deleted).try_flatten().boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let prefix = prefix.cloned();
+        let listed = self.clone().responsive().map(move |client| client.map(|client| client.list(prefix.as_ref())));
+        stream::once(listed).try_flatten().boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.request(|client| async move { client.list_with_delimiter(prefix).await }).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.clone().responsive().await?.copy_opts(from, to, options).await
+    }
+}
+
+impl fmt::Display for NameService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.server)
+    }
+}
+
+/// Leaves the properties out: they can hold secrets.
+impl fmt::Debug for NameService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

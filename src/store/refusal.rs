@@ -1,0 +1,109 @@
+//! A store's own answer to a request that it did not carry out, and whether asking again can help.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::ErrorKind::{self, Denied, InvalidInput, Missing, Unavailable, Unsupported};
+
+/// The codes of S3, Azure and Google whose status misleads. Only `Unavailable` can pass, and is retried.
+const CODES: &[(ErrorKind, &[&str])] = &[
+    // The request was cut short or met another, or the store or its key service is busy.
+    (Unavailable, &["RequestTimeout", "IncompleteBody", "OperationAborted", "ConditionalRequestConflict"]),
+    (Unavailable, &["InternalError", "ServiceUnavailable", "ServerBusy", "OperationTimedOut", "SlowDown"]),
+    (Unavailable, &["Throttling", "ThrottlingException", "KMS.ThrottlingException", "RequestLimitExceeded"]),
+    (Denied, &["AccessDenied", "ExpiredToken", "InvalidToken", "TokenRefreshRequired"]),
+    (Denied, &["KMS.DisabledException", "KMS.KMSInvalidStateException"]),
+    (Denied, ARCHIVED),
+    (InvalidInput, NO_BUCKET),
+    (InvalidInput, &["NoSuchUpload"]),
+];
+const ARCHIVED: &[&str] = &["InvalidObjectState", "BlobArchived", "BlobBeingRehydrated"];
+const NO_BUCKET: &[&str] = &["NoSuchBucket", "ContainerNotFound"];
+
+static CODE: LazyLock<Regex> = LazyLock::new(|| regex(r"<Code>([[:word:].]{1,64})</Code>"));
+static MESSAGE: LazyLock<Regex> = LazyLock::new(|| regex(r"<Message>([^<\pC]*)"));
+static ERROR_DOCUMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s*(<\?xml[^>]*>)?\s*<Error[ >]"));
+/// As long as a secret key, a signature or a token.
+static OPAQUE: LazyLock<Regex> = LazyLock::new(|| regex("[A-Za-z0-9+/=%]{40,}"));
+
+/// It keeps no more of the answer than this, because the rest can echo the signed request, session token and all.
+#[derive(Debug, Clone)]
+pub(super) struct Refusal {
+    status: u16,
+    code: String,
+    message: String,
+}
+
+#[cfg_attr(not(any(feature = "s3", feature = "azure", feature = "gcs")), allow(dead_code))]
+impl Refusal {
+    pub(super) fn new(status: u16, body: &str) -> Self {
+        let find = |pattern: &Regex| pattern.captures(body).and_then(|it| it.get(1)).map_or("", |it| it.as_str());
+        Self::from_parts(status, find(&CODE), find(&MESSAGE))
+    }
+
+    pub(super) fn from_parts(status: u16, code: &str, message: &str) -> Self {
+        let message = OPAQUE.replace_all(message.trim(), "...").chars().take(400).collect();
+        Self { status, code: code.into(), message }
+    }
+
+    pub(super) fn archived() -> Self {
+        Self::from_parts(200, ARCHIVED[0], "")
+    }
+
+    pub(super) fn wrong_region(region: Option<&str>) -> Self {
+        let message = format!("the bucket is in {}", region.unwrap_or("another region"));
+        Self::from_parts(301, "PermanentRedirect", &message)
+    }
+
+    /// S3 can report a failure in the body of a 200.
+    pub(super) fn is_error_document(body: &str) -> bool {
+        ERROR_DOCUMENT.is_match(body)
+    }
+
+    pub(super) fn is_archived(&self) -> bool {
+        ARCHIVED.contains(&&*self.code)
+    }
+
+    pub(super) fn kind(&self) -> ErrorKind {
+        let by_code = CODES.iter().find(|(_, codes)| codes.contains(&&*self.code));
+        by_code.map(|(kind, _)| *kind).unwrap_or(match self.status {
+            401 | 403 => Denied,
+            404 => Missing,
+            501 | 505 => Unsupported,
+            408 | 429 | 500.. => Unavailable,
+            _ => InvalidInput,
+        })
+    }
+
+    fn advice(&self) -> Option<&'static str> {
+        Some(match &*self.code {
+            code if NO_BUCKET.contains(&code) => "the bucket does not exist",
+            _ if self.is_archived() => "the object is in an archive class, and must be restored",
+            "PermanentRedirect" | "AuthorizationHeaderMalformed" => "check the option `region`, or AWS_REGION",
+            "InvalidRequest" if self.message.contains("Object Lock") => {
+                "set the option `aws_checksum_algorithm`, or AWS_CHECKSUM_ALGORITHM, to sha256"
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A 200 says nothing beside the code.
+        let status = Some(self.status).filter(|status| *status != 200).map(|status| format!("{status} "));
+        write!(f, "the store answered {}", format!("{}{}", status.unwrap_or_default(), self.code).trim_end())?;
+        if !self.message.is_empty() {
+            write!(f, ": {}", self.message)?;
+        }
+        self.advice().map_or(Ok(()), |advice| write!(f, " ({advice})"))
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub(super) fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}

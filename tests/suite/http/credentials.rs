@@ -1,0 +1,152 @@
+//! Where the keys, the region and the endpoint come from. The environment is global, so each case has a process.
+
+use super::*;
+
+const CREDENTIALS: &str = "[default]\r\naws_access_key_id = of-default\r\naws_secret_access_key = s\r\n\r\n\
+    [team]\r\naws_access_key_id = of-team\r\naws_secret_access_key = s\r\n";
+const CONFIG: &str = r#"[profile team]
+region = eu-west-1
+[profile vault]
+credential_process = echo '{"Version":1,"AccessKeyId":"of-process","SecretAccessKey":"s"}'
+[profile single]
+sso_start_url = https://sso.invalid/start
+sso_region = us-east-1
+sso_account_id = 1
+sso_role_name = reader
+"#;
+
+/// S3, the SSO portal and the instance's metadata in one.
+async fn aws(has_instance_role: bool) -> MockS3 {
+    let ok = |body: &str| Behaviour::Answer(200, "", body.into());
+    MockS3::start(move |request| match &*request.path {
+        "/federation/credentials" => {
+            ok(r#"{"roleCredentials":{"accessKeyId":"of-sso","secretAccessKey":"s","sessionToken":"t","expiration":9999999999999}}"#)
+        }
+        path if !path.starts_with("/latest") => Behaviour::Serve,
+        _ if !has_instance_role => Behaviour::Refuse(404, "NotFound"),
+        "/latest/meta-data/iam/security-credentials/role" => {
+            ok(r#"{"AccessKeyId":"of-instance","SecretAccessKey":"s","Token":"t","Expiration":"2999-01-01T00:00:00Z"}"#)
+        }
+        _ => ok("role"),
+    })
+    .await
+}
+
+/// In the child: stores one object, with the options that the parent gave.
+async fn offload() {
+    let options = std::env::vars().filter_map(|(name, value)| Some((name.strip_prefix("OPTION_")?.to_owned(), value)));
+    let builder = PayloadStore::builder("s3://bucket/prefix").retry_for(SECOND);
+    let store = options.fold(builder, |builder, (name, value)| builder.option(name, value)).build();
+    println!("{:?}", async { store?.offload("videos", vec![1]).await }.await);
+}
+
+/// The request that stored the object, or what the child printed instead.
+async fn upload_with(mock: &MockS3, variables: &[(&str, &str)]) -> Result<Request, String> {
+    let home = tempfile::tempdir().unwrap();
+    let (aws, cache) = (home.path().join(".aws"), home.path().join(".aws/sso/cache"));
+    std::fs::create_dir_all(&cache).unwrap();
+    std::fs::write(aws.join("credentials"), CREDENTIALS).unwrap();
+    std::fs::write(aws.join("config"), CONFIG).unwrap();
+    // As `aws sso login` leaves it, under the SHA-1 of the start URL.
+    let token = r#"{"accessToken":"signed-in","expiresAt":"2999-01-01T00:00:00Z"}"#;
+    std::fs::write(cache.join("24259bbb4f9566835fa614515705228e45bf6f67.json"), token).unwrap();
+
+    let mut child = this_test_again(&[]);
+    child.env_clear().env("CLAIM_CHECK_TEST_CHILD", "1").env("HOME", home.path()).env("PATH", "/usr/bin:/bin");
+    for name in ["AWS_ENDPOINT_URL", "AWS_METADATA_ENDPOINT", "AWS_EC2_METADATA_SERVICE_ENDPOINT"] {
+        child.env(name, &mock.endpoint);
+    }
+    let printed = String::from_utf8(output_of(child.envs(variables.iter().copied())).await).unwrap();
+    let requests = std::mem::take(&mut mock.state.lock().requests);
+    requests.into_iter().find(|request| request.path.starts_with("/bucket")).ok_or(printed)
+}
+
+#[tokio::test]
+async fn profiles_are_read_and_the_older_sources_keep_their_place() {
+    deadline(async {
+        if is_child() {
+            return offload().await;
+        }
+        let (laptop, instance) = (aws(false).await, aws(true).await);
+        let keys = [("AWS_PROFILE", "team"), ("AWS_ACCESS_KEY_ID", "of-environment"), ("AWS_SECRET_ACCESS_KEY", "s")];
+        let cases: [(&MockS3, &[_], _, _); 7] = [
+            (&instance, &[("AWS_PROFILE", "team")], "of-team", "eu-west-1"),
+            (&instance, &[("AWS_PROFILE", " team\r"), ("AWS_REGION", "sa-east-1")], "of-team", "sa-east-1"),
+            (&instance, &[("AWS_PROFILE", "vault")], "of-process", "us-east-1"),
+            (&instance, &[("AWS_PROFILE", "single")], "of-sso", "us-east-1"),
+            (&instance, &keys, "of-environment", "us-east-1"),
+            (&instance, &[], "of-instance", "us-east-1"),
+            (&laptop, &[], "of-default", "us-east-1"),
+        ];
+        for (mock, variables, key, region) in cases {
+            let signed = upload_with(mock, variables).await.unwrap().headers.remove("authorization").unwrap();
+            assert!(signed.contains(&format!("={key}/")) && signed.contains(region), "{variables:?}: {signed}");
+        }
+        let printed = upload_with(&instance, &[("AWS_PROFILE", "misspelt")]).await.unwrap_err();
+        assert!(printed.contains("InvalidInput") && printed.contains("misspelt"), "{printed}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_option_beats_every_variable_that_makes_the_same_choice() {
+    deadline(async {
+        if is_child() {
+            return offload().await;
+        }
+        let (meant, other) = (aws(false).await, aws(false).await);
+        let variables = [
+            ("OPTION_endpoint", &*meant.endpoint),
+            ("AWS_ENDPOINT_URL_S3", &other.endpoint),
+            ("OPTION_access_key_id", "of-option"),
+            ("OPTION_secret_access_key", "s"),
+            ("AWS_SESSION_TOKEN", "of-someone-else"),
+            ("AWS_SKIP_SIGNATURE", "true"),
+            ("OPTION_default_region", "eu-north-1"),
+            ("AWS_REGION", "sa-east-1"),
+        ];
+        let headers = upload_with(&meant, &variables).await.unwrap().headers;
+        assert!(headers["authorization"].contains("=of-option/") && headers["authorization"].contains("eu-north-1"));
+        assert!(!headers.contains_key("x-amz-security-token") && other.count("PUT") == 0);
+    })
+    .await;
+}
+
+#[cfg(feature = "azure")]
+#[test]
+fn azures_switch_for_fabric_is_not_taken_for_a_url() {
+    let builder = PayloadStore::builder("az://container").option("use_emulator", "true");
+    assert!(builder.option("AZURE_USE_FABRIC_ENDPOINT", "false").build().is_ok());
+}
+
+#[tokio::test]
+async fn a_mistyped_address_works_or_names_its_cause() {
+    deadline(async {
+        let mock = MockS3::start(|_| Behaviour::Serve).await;
+        let build = |url: &str| {
+            let builder = PayloadStore::builder(url).option("endpoint", &mock.endpoint);
+            builder.option("access_key_id", KEY_ID).option("secret_access_key", SECRET).build()
+        };
+        let mut cases = vec![
+            ("s3//bucket/x", "`://` must follow"),
+            ("S3;//bucket/x", "`://` must follow"),
+            ("s3://bucket:9000/x", "`endpoint`"),
+            ("abfss://container@account.dfs.core.windows.net/x", "az://CONTAINER"),
+        ];
+        cases.extend(cfg!(feature = "hdfs").then_some(("hdfs://namenode.invalid/x", "hdfs://namenode.invalid:8020")));
+        for (url, cause) in cases {
+            let error = build(url).unwrap_err();
+            assert!(error.to_string().contains(cause), "{url}: {error}");
+        }
+
+        let store = build("s3a://bucket/x").unwrap();
+        let stored = store.offload("videos", vec![7]).await.unwrap().to_json();
+        let with_port = stored.replace("s3://bucket/", "s3://bucket:9000/");
+        assert_ne!(stored, with_port);
+        assert_eq!(
+            store.fetch(&kafka_claim_check::Reference::parse(with_port.as_bytes()).unwrap()).await.unwrap(),
+            [7][..]
+        );
+    })
+    .await;
+}

@@ -1,0 +1,83 @@
+//! Late answers.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use futures::future::{join_all, try_join_all};
+
+use super::*;
+use crate::support::mock_s3::once;
+
+const NEVER: Behaviour = Behaviour::Delay(Duration::from_secs(3_600));
+
+/// Only a hedge can save a request from the test's deadline.
+fn patient(mock: &MockS3) -> PayloadStoreBuilder {
+    mock.builder().stall_timeout(3_600 * SECOND).part_size(5 * MIB)
+}
+
+/// Gives the store its timings, and as many hedges as it can save up.
+async fn warm_up(store: &PayloadStore) {
+    for _ in 0..120 {
+        store.fetch(&store.offload("warm", vec![1]).await.unwrap()).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_late_put_or_get_is_sent_again() {
+    deadline(async {
+        for method in ["PUT", "GET"] {
+            let mock = MockS3::start(once(move |it| it.method == method && it.path.contains("late"), NEVER)).await;
+            let store = patient(&mock).build().unwrap();
+            warm_up(&store).await;
+            assert_eq!(store.fetch(&store.offload("late", vec![7]).await.unwrap()).await.unwrap(), [7][..]);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn it_can_be_turned_off() {
+    deadline(async {
+        let mock = MockS3::start(once(|request| request.path.contains("late"), Behaviour::Delay(SECOND))).await;
+        let store = patient(&mock).hedge(false).build().unwrap();
+        warm_up(&store).await;
+        store.offload("late", vec![7]).await.unwrap();
+        assert_eq!(mock.count("PUT"), 121);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_store_that_is_slow_for_everyone_is_not_asked_twice() {
+    deadline(async {
+        let is_slow = Arc::new(AtomicBool::new(false));
+        let slow = is_slow.clone();
+        let mock = MockS3::start(move |_| Behaviour::Delay(2 * SECOND * u32::from(slow.load(SeqCst)))).await;
+        let store = patient(&mock).build().unwrap();
+        warm_up(&store).await;
+        let before = mock.count("PUT");
+        is_slow.store(true, SeqCst);
+        for _ in 0..2 {
+            try_join_all((0..32).map(|_| store.offload("slow", vec![1]))).await.unwrap();
+        }
+        assert!(mock.count("PUT") - before <= 64 + 2, "{} requests", mock.count("PUT") - before);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_part_is_hedged_under_its_own_number_unless_a_late_copy_would_change_its_etag() {
+    deadline(async {
+        let upload = async |has_random_etags: bool, lateness| {
+            let mock = MockS3::start(once(|it| it.path.contains("late") && it.is_part(12), lateness)).await;
+            mock.state.lock().has_random_etags = has_random_etags;
+            let (store, bytes) = (patient(&mock).build().unwrap(), payload(0, 61 * MIB));
+            warm_up(&store).await;
+            store.offload("first", bytes.clone()).await.unwrap();
+            let reference = store.offload("late", bytes.clone()).await.unwrap();
+            assert!(store.fetch(&reference).await.unwrap() == bytes);
+            mock.state.lock().requests.iter().filter(|it| it.path.contains("late") && it.is_part(12)).count()
+        };
+        assert_eq!(join_all([upload(false, NEVER), upload(true, Behaviour::Delay(8 * SECOND))]).await, [2, 1]);
+    })
+    .await;
+}
