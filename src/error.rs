@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Io,
     /// Any other failure of the Kafka client: see [`Error::kafka_error`].
     Kafka,
+    /// The payload has been erased on purpose. Pass over the record.
+    Erased,
 }
 
 /// A failure: a [kind](Self::kind) for programs and a message for people.
@@ -152,7 +154,7 @@ impl StdError for Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind() {
-            ErrorKind::Missing | ErrorKind::Expired => io::ErrorKind::NotFound,
+            ErrorKind::Missing | ErrorKind::Expired | ErrorKind::Erased => io::ErrorKind::NotFound,
             ErrorKind::Denied => io::ErrorKind::PermissionDenied,
             ErrorKind::Corrupt => io::ErrorKind::InvalidData,
             _ => io::ErrorKind::Other,

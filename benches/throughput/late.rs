@@ -42,8 +42,11 @@ impl Lab {
         if let Some(row) = self.table.row("2 MiB, late answers", BESIDE, [0.85, 0.7]) {
             let (place, sink, source) = (Place::s3_at(relay), self.topic().await, self.topic().await);
             let store = place.store();
-            let produce = weather.with_and_without(async || ours::produce(&sink, &store, &self.bytes, 200).await).await;
-            empty(&place).await;
+            let produce = weather
+                .with_and_without(async || {
+                    (ours::produce(&sink, &store, &self.bytes, READS).await, empty(&place).await).0
+                })
+                .await;
             ours::produce(&source, &store, &self.bytes, READS).await;
             let consume = weather.with_and_without(async || ours::consume(&source, &store, READS).await).await;
 

@@ -1,9 +1,11 @@
 //! Throughput beside each baseline, as ratios within one run. `docs/performance.md` has the method.
 //!
-//! With no arguments it runs the rows that need no server. `--services` runs them all, `--chart=FILE` draws them,
-//! and any other word keeps only the rows whose name has it.
+//! With no arguments it runs the rows that need no server. `--services` runs them all, `--bindings` adds Java's and
+//! Python's, `--chart=FILE` draws them, and any other word keeps only the rows whose name has it.
+//! With several words, a row needs one of them.
 
 mod bare;
+mod bindings;
 mod late;
 mod ours;
 #[path = "../../tests/common/peer.rs"]
@@ -64,6 +66,10 @@ async fn main() {
         }
         lab.batches(|| Place::s3_at(relay)).await;
         lab.late_answers().await;
+        if flags.iter().any(|flag| flag == "--bindings") {
+            lab.java(|| Place::s3_at(relay)).await;
+            lab.python(|| Place::s3_at(relay)).await;
+        }
     }
     lab.beside_bare_store(
         "2 MiB, filesystem",
@@ -97,11 +103,7 @@ impl Lab {
         let Some(row) = self.table.row(work, &baseline, targets) else { return };
         let (place, mut peer, file) = (place(), Peer::start().await, tempfile::NamedTempFile::new().unwrap());
         std::fs::write(&file, &self.bytes).unwrap();
-        // Without the SDK's own checksums, which is the peer's fastest setting.
-        let options = format!(
-            "base.path={}/ s3.endpoint={} s3.request.checksum.calculation=WHEN_REQUIRED",
-            place.url, place.options[0].1
-        );
+        let options = bakdata_options(&place);
         let count = if threads == 1 { 64 } else { WRITES };
         let mut peer = async |verb: &str, topic: &Topic| {
             let command =
@@ -224,6 +226,11 @@ impl Lab {
             );
         }
     }
+}
+
+/// Without the SDK's own checksums, which is the peer's fastest setting.
+fn bakdata_options(place: &Place) -> String {
+    format!("base.path={}/ s3.endpoint={} s3.request.checksum.calculation=WHEN_REQUIRED", place.url, place.options[0].1)
 }
 
 async fn empty(place: &Place) {

@@ -112,7 +112,7 @@ impl Table {
     }
 
     pub fn wants(&self, name: &str) -> bool {
-        self.filters.iter().all(|word| name.contains(word))
+        self.filters.is_empty() || self.filters.iter().any(|word| name.contains(word))
     }
 
     pub fn add(

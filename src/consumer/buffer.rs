@@ -171,9 +171,9 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         })
     }
 
-    /// Makes an event the next thing to hear of again.
-    pub(super) fn put_back(&mut self, event: Event<E>) {
-        self.events.push_front(event);
+    /// Whether [`next`](Self::next) is sure to give a record.
+    pub(super) fn is_record_next(&self) -> bool {
+        self.events.is_empty() && self.prefetcher.is_ready_next()
     }
 
     /// Passes over a record if it is the one that blocks its partition.

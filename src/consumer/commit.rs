@@ -57,9 +57,10 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     /// Marks the records below each of these offsets done, as far as they have been handed over.
     ///
     /// As in rdkafka, and unlike [`store_offset`](Self::store_offset), each is the offset to read next.
-    /// One that is not a number, such as `Offset::End`, is refused, and then nothing is marked.
+    /// One that is not set is passed over. Any other that is not a number, such as `Offset::End`, is refused, and then nothing is marked.
     pub fn store_offsets(&self, offsets: &TopicPartitionList) -> Result<()> {
-        let elements = offsets.elements();
+        let mut elements = offsets.elements();
+        elements.retain(|element| element.offset() != Offset::Invalid);
         let number = |element: &TopicPartitionListElem<'_>| match element.offset() {
             Offset::Offset(offset) => Ok(offset),
             other => {

@@ -30,8 +30,8 @@ pub(super) struct Offsets {
     islands: BTreeMap<i64, Mark>,
     /// The end of the furthest record that the application has committed by name.
     committed: Option<Mark>,
-    /// Where the log last went back: the index at that moment, and the start of the first new record.
-    cut: Option<Mark>,
+    /// Each time that the log went back: the index at that moment, and the start of the first new record.
+    cuts: Vec<Mark>,
 }
 
 impl Span {
@@ -65,7 +65,7 @@ impl Offsets {
         let position = Position { offset, leader_epoch };
         let before = self.handed_over.unwrap_or_else(|| *self.done.insert(Mark { index: offset, position }));
         if offset < before.position.offset {
-            self.cut = Some(Mark { index: before.index, position });
+            self.cuts.push(Mark { index: before.index, position });
         }
         let index = before.index + (offset - before.position.offset).max(0) + 1;
         let end = *self.handed_over.insert(Mark { index, position: Position { offset: offset + 1, leader_epoch } });
@@ -126,10 +126,8 @@ impl Offsets {
 
     /// The offset of a record that the log has lost is now that of a newer record, which is not done.
     fn within_log(&self, mark: Mark) -> Position {
-        match self.cut {
-            Some(cut) if mark.index <= cut.index && mark.position.offset > cut.position.offset => cut.position,
-            _ => mark.position,
-        }
+        let later_cuts = self.cuts.iter().filter(|cut| mark.index <= cut.index).map(|cut| cut.position);
+        later_cuts.fold(mark.position, |lowest, cut| if cut.offset < lowest.offset { cut } else { lowest })
     }
 }
 
@@ -147,6 +145,13 @@ mod tests {
         assert_eq!(offsets.finish(lost), None);
         assert_eq!(offsets.finish(kept).unwrap().offset, 10);
         assert_eq!(offsets.finish(new), Some(Position { offset: 11, leader_epoch: 1 }));
+    }
+
+    #[test]
+    fn a_second_truncation_does_not_hide_the_first() {
+        let mut offsets = Offsets::default();
+        let [lost, ..] = [(19, 0), (5, 1), (30, 1), (25, 2)].map(|(offset, epoch)| offsets.hand_over(offset, epoch));
+        assert_eq!(offsets.finish(lost).unwrap().offset, 5);
     }
 
     proptest! {

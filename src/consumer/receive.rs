@@ -48,15 +48,8 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }
         let (mut state, now) = (self.state.lock(), Instant::now());
         let mut taken = Vec::with_capacity(limit.min(state.buffer.prefetcher.usage().items));
-        while taken.len() < limit && !state.is_closed() {
-            match self.next(&mut state, now) {
-                Some(Ok(record)) => taken.push(record),
-                Some(Err(event)) => {
-                    state.buffer.put_back(event);
-                    break;
-                }
-                None => break,
-            }
+        while taken.len() < limit && !state.is_closed() && state.buffer.is_record_next() {
+            taken.extend(self.next(&mut state, now).and_then(Result::ok));
         }
         self.start_downloads(&mut state, now);
         drop(state);
@@ -122,7 +115,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
                 }
                 Delivery::Event(event) => return Some(Err(event)),
                 Delivery::Record(pending, token) => {
-                    if self.done_when == DoneWhen::HandedOver {
+                    if matches!(self.done_when, DoneWhen::HandedOver | DoneWhen::Polled) {
                         state.finish(token, now);
                     }
                     return Some(Ok((pending, token)));

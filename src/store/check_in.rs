@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
+use object_store::path::Path;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -15,7 +16,7 @@ use super::{Download, PayloadStore};
 use crate::budget::Budget;
 use crate::kafka::framing::header_size;
 use crate::reference::{HEADER_NAME, HEADER_VALUE};
-use crate::{Reference, Result, task};
+use crate::{ErrorKind, Reference, Result, task};
 
 /// How far a batch looks ahead for the next transfer among inline records.
 const RECORDS_AHEAD: usize = 10_000;
@@ -30,10 +31,12 @@ pub struct RecordBody {
     pub headers: Vec<(String, Option<Bytes>)>,
 }
 
+type Naming = fn(ObjectId, &str) -> Result<Path>;
+
 /// What is left to do for one record.
 enum Work {
     Done(RecordBody),
-    Upload { topic: String, value: Bytes, rest: RecordBody },
+    Upload { topic: String, value: Bytes, rest: RecordBody, name: Naming },
     Download(Box<Download>, RecordBody),
 }
 
@@ -88,7 +91,18 @@ impl PayloadStore {
     ///
     /// As [`offload`](Self::offload).
     pub async fn check_in(&self, topic: &str, record: RecordBody) -> Result<RecordBody> {
-        self.carry_out(self.plan_check_in(topic, record)).await.map(|(record, _)| record)
+        self.carry_out(self.plan_check_in(topic, record, ObjectId::path)).await.map(|(record, _)| record)
+    }
+
+    /// Like [`check_in`](Self::check_in), but cleanup never deletes the object.
+    ///
+    /// It is for a reference that cleanup could not see: one kept outside Kafka, or wrapped inside another value.
+    ///
+    /// # Errors
+    ///
+    /// As [`offload`](Self::offload).
+    pub async fn check_in_permanently(&self, topic: &str, record: RecordBody) -> Result<RecordBody> {
+        self.carry_out(self.plan_check_in(topic, record, ObjectId::permanent_path)).await.map(|(record, _)| record)
     }
 
     /// Gives the record as it was before [`check_in`](Self::check_in), without the header that marked it.
@@ -112,7 +126,11 @@ impl PayloadStore {
         records: impl IntoIterator<Item = (T, RecordBody), IntoIter: Send + 'a>,
     ) -> BoxStream<'a, Result<RecordBody>> {
         let store = self.clone();
-        self.in_order(records.into_iter().map(move |(topic, record)| Ok(store.plan_check_in(topic.as_ref(), record))))
+        self.in_order(
+            records
+                .into_iter()
+                .map(move |(topic, record)| Ok(store.plan_check_in(topic.as_ref(), record, ObjectId::path))),
+        )
     }
 
     /// [Checks out](Self::check_out) each record, several at once, and gives a result for each, in order.
@@ -126,19 +144,19 @@ impl PayloadStore {
         self.in_order(records.into_iter().map(move |record| store.plan_check_out(record)))
     }
 
-    fn plan_check_in(&self, topic: &str, record: RecordBody) -> Work {
+    fn plan_check_in(&self, topic: &str, record: RecordBody, name: Naming) -> Work {
         let Some(value) = record.value.clone().filter(|value| !value.is_empty()) else {
             return Work::Done(record.unmarked());
         };
-        let is_reference = Reference::resembles(&value);
-        if is_reference && record.is_marked() {
+        // One that is too new to read here may still be readable downstream.
+        if record.is_marked() && !Reference::parse(&value).is_err_and(|error| error.kind() == ErrorKind::Malformed) {
             return Work::Done(record);
         }
         let record = record.unmarked();
-        if !is_reference && record.size() <= self.settings().check_in_threshold {
+        if record.size() <= self.settings().check_in_threshold && !Reference::resembles(&value) {
             return Work::Done(record);
         }
-        Work::Upload { topic: topic.to_owned(), value, rest: RecordBody { value: None, ..record } }
+        Work::Upload { topic: topic.to_owned(), value, rest: RecordBody { value: None, ..record }, name }
     }
 
     fn plan_check_out(&self, record: RecordBody) -> Result<Work> {
@@ -155,9 +173,9 @@ impl PayloadStore {
             Work::Download(download, rest) => {
                 Ok((RecordBody { value: Some(Box::pin(download.to_vec()).await?.into()), ..rest }, None))
             }
-            Work::Upload { topic, value, rest: RecordBody { mut headers, .. } } => {
+            Work::Upload { topic, value, rest: RecordBody { mut headers, .. }, name } => {
                 let id = ObjectId::new();
-                let reference = Box::pin(self.upload(&id.path(&topic)?, id, value.into())).await?;
+                let reference = Box::pin(self.upload(&name(id, &topic)?, id, value.into())).await?;
                 headers.push((HEADER_NAME.into(), Some(HEADER_VALUE.into())));
                 Ok((RecordBody { value: Some(reference.to_json().into()), headers }, Some(id)))
             }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::Instant;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 
 use super::chunk::Chunk;
@@ -54,10 +54,11 @@ impl Download {
             seen: 0,
             started: Instant::now(),
         };
-        stream::try_unfold(verifier, move |mut verifier| {
+        let verified = stream::try_unfold(verifier, move |mut verifier| {
             async move { Ok(verifier.next().await?.map(|chunk| (chunk, verifier))) }.instrument(span.clone())
-        })
-        .boxed()
+        });
+        let object = self.object.clone();
+        verified.or_else(move |error| object.clone().unless_erased(error).map(Err)).boxed()
     }
 }
 

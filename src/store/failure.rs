@@ -34,6 +34,10 @@ pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -
     }
     let text = error.to_string();
     if let Some(refusal) = refusal(error, &text) {
+        // Taken for a missing object, this would have good records skipped.
+        if refusal.is_bare_not_found() && !matches!(error, Store::NotFound { .. }) {
+            return Error::caused_by(ErrorKind::Denied, action, "there are no credentials: their source answered 404");
+        }
         return Error::caused_by(refusal.kind(), action, refusal);
     }
     let is_said = |pattern: &Regex| causes(error).any(|cause| pattern.is_match(&cause.to_string()));

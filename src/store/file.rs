@@ -5,11 +5,11 @@
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::payload::CHUNK_SIZE;
 
-/// A second write within this time of the first may leave the modification time as it is.
+/// A second write within this time of the first may leave its timestamp as it is.
 const COARSEST_TIMESTAMP: Duration = Duration::from_secs(2);
 
 /// Its calls block.
@@ -28,7 +28,7 @@ impl Snapshot {
     pub(super) fn open(path: &Path, stops_at_len: bool) -> io::Result<Self> {
         let file = File::open(path)?;
         let opened = file.metadata()?;
-        let was_just_written = opened.modified()?.elapsed().is_ok_and(|age| age < COARSEST_TIMESTAMP);
+        let was_just_written = changed_at(&opened)?.elapsed().unwrap_or_default() < COARSEST_TIMESTAMP;
         let len = Some(opened.len()).filter(|len| stops_at_len && opened.is_file() && *len >= CHUNK_SIZE as u64);
         Ok(Self { file, opened, was_just_written, len, read: 0, crc: crc32fast::Hasher::new() })
     }
@@ -51,7 +51,7 @@ impl Snapshot {
     /// Only reading it again tells a file that was appended to from one that was written anew.
     fn is_intact(&mut self) -> io::Result<bool> {
         let now = self.file.metadata()?;
-        let has_changed = now.len() != self.opened.len() || now.modified()? != self.opened.modified()?;
+        let has_changed = now.len() != self.opened.len() || changed_at(&now)? != changed_at(&self.opened)?;
         if (has_changed || self.len.is_some()) && self.read < self.opened.len() {
             return Ok(false);
         }
@@ -68,4 +68,16 @@ impl Snapshot {
         }
         Ok(again.get_ref().limit() == 0 && crc.finalize() == self.crc.clone().finalize())
     }
+}
+
+/// Unlike the modification time, no program can set this back.
+#[cfg(unix)]
+fn changed_at(file: &Metadata) -> io::Result<SystemTime> {
+    use std::os::unix::fs::MetadataExt;
+    Ok(SystemTime::UNIX_EPOCH + Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32))
+}
+
+#[cfg(not(unix))]
+fn changed_at(file: &Metadata) -> io::Result<SystemTime> {
+    file.modified()
 }

@@ -10,6 +10,7 @@ mod chunk;
 mod cloud;
 mod download;
 mod encoding;
+mod erasure;
 mod failure;
 mod file;
 mod folder;

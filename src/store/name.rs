@@ -36,6 +36,12 @@ impl ObjectId {
         Ok(self.path_in(topic_folder(topic)?))
     }
 
+    /// A name that no release of cleanup takes for its own.
+    pub(super) fn permanent_path(self, topic: &str) -> Result<Path> {
+        let shard = format!("{:02x}", self.0.as_bytes()[15]);
+        Ok(topic_folder(topic)?.join("permanent").join(shard).join(format!("{self}.bin")))
+    }
+
     pub(super) fn path_in(self, topic_folder: Path) -> Path {
         let shard = format!("{:02x}", self.0.as_bytes()[15]);
         topic_folder.join(self.day().to_string()).join(shard).join(self.to_string())

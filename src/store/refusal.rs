@@ -66,6 +66,10 @@ impl Refusal {
         ARCHIVED.contains(&&*self.code)
     }
 
+    pub(super) fn is_bare_not_found(&self) -> bool {
+        self.status == 404 && self.kind() == Missing && !["NoSuchKey", "BlobNotFound"].contains(&&*self.code)
+    }
+
     pub(super) fn kind(&self) -> ErrorKind {
         let by_code = CODES.iter().find(|(_, codes)| codes.contains(&&*self.code));
         by_code.map(|(kind, _)| *kind).unwrap_or(match self.status {

@@ -18,8 +18,12 @@ impl Peer {
             "-cp",
             str::from_utf8(&jars.stdout).unwrap().trim(),
         ]);
-        java.arg(format!("{root}/tests/peer/Peer.java")).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = java.kill_on_drop(true).spawn().unwrap();
+        Self::spawn(java.arg(format!("{root}/tests/peer/Peer.java")))
+    }
+
+    /// Any program that answers each line with a number of seconds.
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let answers = BufReader::new(child.stdout.take().unwrap()).lines();
         Self(child, answers)
     }

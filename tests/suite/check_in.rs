@@ -36,6 +36,8 @@ async fn a_record_that_fits_is_unchanged_and_any_other_comes_back_as_it_was() {
         let reference = store.check_in("t", large.clone()).await.unwrap();
         assert_eq!(reference.headers, marked(large.clone()).headers);
         assert_eq!(store.check_in("other", reference.clone()).await.unwrap(), reference, "it is being forwarded");
+        let newer = marked(body(r#"{"v":2,"parts":[]}"#));
+        assert_eq!(store.check_in("other", newer.clone()).await.unwrap(), newer);
         assert_eq!(store.check_out(reference).await.unwrap(), large);
         assert_eq!(store.check_out(marked(RecordBody::default())).await.unwrap(), RecordBody::default());
         assert_eq!(store.check_out(marked(body("data"))).await.unwrap_err().kind(), ErrorKind::Malformed);

@@ -17,6 +17,7 @@ const SIZE: usize = 30 * MIB;
 async fn send_while(change: impl FnOnce(&File)) -> Result<bytes::Bytes, ErrorKind> {
     let (topic, faulty, file) = (Topic::embedded(1), Faulty::default(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&file, payload(0, SIZE)).unwrap();
+    file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
     let (store, gate) = (faulty.builder().parts_in_flight(1).build().unwrap(), faulty.hold(|it| it.op == Op::Part));
     let producer = topic.producer(&store, &[]).build().unwrap();
     let (sent, ()) = tokio::join!(producer.send_payload(topic.envelope(), Payload::file(file.path()), Never), async {
@@ -34,7 +35,11 @@ async fn send_while(change: impl FnOnce(&File)) -> Result<bytes::Bytes, ErrorKin
 #[tokio::test]
 async fn a_record_holds_only_what_its_file_held_at_one_time() {
     deadline(async {
-        let changes: [fn(&File); 3] = [
+        let changes: [fn(&File); 4] = [
+            |file| {
+                let modified = file.metadata().unwrap().modified().unwrap();
+                file.write_all_at(&payload(1, SIZE), 0).and_then(|()| file.set_modified(modified)).unwrap();
+            },
             |file| file.set_len(0).unwrap(),
             |file| file.write_all_at(&payload(1, SIZE), 0).unwrap(),
             |file| file.write_all_at(&payload(1, SIZE + MIB), 0).unwrap(),

@@ -214,6 +214,11 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.ready.front().is_some_and(|lane| self.lanes[*lane].has_news())
     }
 
+    /// Whether [`next`](Self::next) is sure to give an item that is ready.
+    pub(crate) fn is_ready_next(&self) -> bool {
+        self.has_news() && matches!(self.lanes[self.ready[0]].queue[0].status, Status::Ready)
+    }
+
     pub(crate) fn first(&self, lane: usize) -> Option<&T> {
         Some(&self.lanes[lane].queue.front()?.item)
     }

@@ -36,6 +36,8 @@ pub(super) const ALTERNATIVES: Alternatives = &[
 ];
 
 const RENEW_BEFORE: Duration = Duration::from_secs(5 * 60);
+/// Keys in a file state no expiry, and are renewed by whoever wrote them.
+const READ_AGAIN_AFTER: Duration = Duration::from_secs(60);
 const INSTANCE_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 
 /// Leaves the builder as it is, unless a profile may supply the credentials.
@@ -99,7 +101,7 @@ struct Provider {
     region: Option<String>,
     metadata_endpoint: Option<String>,
     /// With their expiry. The SDK's chain has no cache of its own.
-    cached: Mutex<Option<(Arc<AwsCredential>, Option<SystemTime>)>>,
+    cached: Mutex<Option<(Arc<AwsCredential>, SystemTime)>>,
 }
 
 #[async_trait]
@@ -130,8 +132,7 @@ impl Provider {
 
     async fn ask_chain(&self) -> object_store::Result<Arc<AwsCredential>> {
         let mut cached = self.cached.lock().await;
-        let lasts =
-            |margin| cached.clone().filter(|(_, expiry)| expiry.is_none_or(|at| at > SystemTime::now() + margin));
+        let lasts = |margin| cached.clone().filter(|(_, expiry)| *expiry > SystemTime::now() + margin);
         if let Some((credential, _)) = lasts(RENEW_BEFORE) {
             return Ok(credential);
         }
@@ -144,7 +145,8 @@ impl Provider {
             secret_key: fresh.secret_access_key().into(),
             token: fresh.session_token().map(Into::into),
         });
-        *cached = Some((credential.clone(), fresh.expiry()));
+        let expiry = fresh.expiry().unwrap_or_else(|| SystemTime::now() + RENEW_BEFORE + READ_AGAIN_AFTER);
+        *cached = Some((credential.clone(), expiry));
         Ok(credential)
     }
 }
@@ -155,13 +157,14 @@ impl fmt::Debug for Provider {
     }
 }
 
-/// A server that hands out credentials may come back. A profile that is wrong will not mend itself.
+/// A server that hands out credentials may come back. A wrong profile or an expired login will not mend itself.
 fn failed(error: &CredentialsError) -> object_store::Error {
     let profile = profile_name();
     let why = Vec::from_iter(causes(error).map(ToString::to_string)).join(": ");
     let message = format!("the AWS profile {profile:?} gave no credentials: {}", why.replace(char::is_control, " "));
     let kind = match error {
         CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_) => ErrorKind::Denied,
+        _ if ["SSO token", "UnauthorizedException"].iter().any(|words| why.contains(words)) => ErrorKind::Denied,
         _ => ErrorKind::Unavailable,
     };
     object_store::Error::Generic { store: "S3", source: Error::new(kind, message).into() }

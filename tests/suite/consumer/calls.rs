@@ -133,3 +133,20 @@ async fn the_producer_counts_uploads_as_in_flight() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_seek_drops_the_error_behind_a_batch() {
+    deadline(async {
+        let (topic, faulty) = filled(2, [10, 10]).await;
+        topic.send_plain(Some(b"no reference"), Some(OwnedHeaders::new().insert(Reference::HEADER))).await;
+        topic.fill(&faulty.store(), 0, [10]).await;
+        let (consumer, mut batch) = (topic.assigned(&faulty.store(), MANUAL_ACKS), Vec::new());
+        while batch.len() < 2 {
+            consumer.recv_many(&mut batch, 10).await.unwrap();
+        }
+        consumer.store_offsets(&consumer.position().unwrap()).expect("the idle partition is passed over");
+        consumer.seek(&topic.name, 0, Offset::Offset(3), WAIT).unwrap();
+        assert_eq!(offsets(&consumer, 1).await, [3]);
+    })
+    .await;
+}

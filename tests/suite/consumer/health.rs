@@ -65,3 +65,16 @@ async fn a_lazy_read_that_failed_shows_as_holding_its_partition() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_client_that_stores_its_own_offsets_has_no_lag_once_all_is_handed_over() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [500; 3]).await;
+        let builder =
+            ClaimCheckConsumer::builder_from_consumer(topic.group_config(&[]).create().unwrap(), faulty.store());
+        let consumer: ClaimCheckConsumer = topic.assign(builder.accept_auto_store(true).build().unwrap());
+        offsets(&consumer, 3).await;
+        assert!(matches!(health(&consumer), (State::Flowing, Some(0))));
+    })
+    .await;
+}

@@ -112,6 +112,22 @@ async fn an_option_beats_every_variable_that_makes_the_same_choice() {
     .await;
 }
 
+#[tokio::test]
+async fn an_instance_without_a_role_is_not_taken_for_a_missing_object() {
+    deadline(async {
+        if is_child() {
+            return offload().await;
+        }
+        let token = || Behaviour::Answer(200, "", "token".into());
+        let mock =
+            MockS3::start(move |it| if it.method == "PUT" { token() } else { Behaviour::Answer(404, "", "".into()) });
+        let no_profiles = [("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"), ("AWS_CONFIG_FILE", "/dev/null")];
+        let printed = upload_with(&mock.await, &no_profiles).await.unwrap_err();
+        assert!(printed.contains("Denied") && printed.contains("no credentials"), "{printed}");
+    })
+    .await;
+}
+
 #[cfg(feature = "azure")]
 #[test]
 fn azures_switch_for_fabric_is_not_taken_for_a_url() {

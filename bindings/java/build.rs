@@ -1,0 +1,6 @@
+fn main() {
+    // The JVM unloads a library with its class loader, while a thread of the library may still be ending.
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    }
+}

@@ -1,0 +1,130 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>kafkaclaimcheck</groupId>
+  <artifactId>kafka-claim-check</artifactId>
+  <version>0.1.0</version>
+  <description>Send payloads of any size through Kafka, by way of S3, HDFS or a filesystem</description>
+
+  <properties>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <maven.compiler.release>17</maven.compiler.release>
+    <kafka.version>4.4.0</kafka.version>
+    <!-- To pack a library that is built already: -Dcargo.skip -Dnative.folder=FOLDER -->
+    <cargo.skip>false</cargo.skip>
+    <cargo.target>${project.basedir}/../../target</cargo.target>
+    <native.folder>${cargo.target}/release</native.folder>
+    <!-- To run the tests that need servers too: -Dtests.excluded=none -->
+    <tests.excluded>servers</tests.excluded>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>${kafka.version}</version>
+      <scope>provided</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>${kafka.version}</version>
+      <scope>provided</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>connect-api</artifactId><version>${kafka.version}</version>
+      <scope>provided</scope>
+    </dependency>
+    <!-- kafka-clients brings it. -->
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>2.0.20</version>
+      <scope>provided</scope>
+    </dependency>
+
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka-streams-test-utils</artifactId><version>${kafka.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>${kafka.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.junit.jupiter</groupId><artifactId>junit-jupiter-engine</artifactId><version>6.1.3</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.20</version>
+      <scope>test</scope>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <finalName>kafka-claim-check</finalName>
+    <resources>
+      <resource><directory>src/main/resources</directory></resource>
+      <resource>
+        <directory>${native.folder}</directory>
+        <includes>
+          <include>libkafka_claim_check_jni.so</include>
+          <include>libkafka_claim_check_jni.dylib</include>
+          <include>kafka_claim_check_jni.dll</include>
+        </includes>
+        <targetPath>kafkaclaimcheck/native/${os.name}-${os.arch}</targetPath>
+      </resource>
+    </resources>
+    <plugins>
+      <plugin>
+        <groupId>org.codehaus.mojo</groupId><artifactId>exec-maven-plugin</artifactId><version>3.6.4</version>
+        <executions>
+          <execution>
+            <phase>generate-resources</phase>
+            <goals><goal>exec</goal></goals>
+            <configuration>
+              <skip>${cargo.skip}</skip>
+              <executable>cargo</executable>
+              <commandlineArgs>build --release --locked --target-dir "${cargo.target}"</commandlineArgs>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin><artifactId>maven-resources-plugin</artifactId><version>3.5.0</version></plugin>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId><version>3.16.0</version>
+        <configuration>
+          <proc>none</proc>
+          <compilerArgs>
+            <arg>-Xlint:all,-path</arg>
+            <arg>-Xdoclint:all/protected</arg>
+            <arg>-Werror</arg>
+          </compilerArgs>
+        </configuration>
+        <executions>
+          <execution>
+            <id>default-testCompile</id>
+            <configuration>
+              <compilerArgs combine.self="override"><arg>-Xlint:all,-path</arg><arg>-Werror</arg></compilerArgs>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
+        <artifactId>maven-surefire-plugin</artifactId><version>3.6.1</version>
+        <configuration>
+          <excludedGroups>${tests.excluded}</excludedGroups>
+          <redirectTestOutputToFile>true</redirectTestOutputToFile>
+          <systemPropertyVariables>
+            <junit.jupiter.execution.timeout.default>150 s</junit.jupiter.execution.timeout.default>
+            <org.slf4j.simpleLogger.defaultLogLevel>warn</org.slf4j.simpleLogger.defaultLogLevel>
+          </systemPropertyVariables>
+        </configuration>
+      </plugin>
+      <plugin><artifactId>maven-jar-plugin</artifactId><version>3.5.1</version></plugin>
+      <plugin><artifactId>maven-install-plugin</artifactId><version>3.2.0</version></plugin>
+      <plugin>
+        <groupId>com.diffplug.spotless</groupId><artifactId>spotless-maven-plugin</artifactId><version>3.11.0</version>
+        <configuration>
+          <java>
+            <palantirJavaFormat><version>2.89.0</version></palantirJavaFormat>
+          </java>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>

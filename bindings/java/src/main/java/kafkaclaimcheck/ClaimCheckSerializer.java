@@ -1,0 +1,78 @@
+package kafkaclaimcheck;
+
+import java.util.Arrays;
+import java.util.Map;
+import kafkaclaimcheck.Operation.Action;
+import kafkaclaimcheck.Operation.Input;
+import org.apache.kafka.common.header.Headers;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.serialization.Serde;
+import org.apache.kafka.common.serialization.Serializer;
+
+/**
+ * Serializes with a delegate, and stores a value that is too large for Kafka. Keys and tombstones are left as they are.
+ *
+ * @param <T> what the delegate serializes
+ */
+public final class ClaimCheckSerializer<T> implements Serializer<T> {
+    private final Wrapping<Serializer<T>> wrapping;
+
+    /** Wraps the class that {@code claim.check.delegate} names, or byte arrays. */
+    public ClaimCheckSerializer() {
+        this(null);
+    }
+
+    /**
+     * Wraps this serializer. {@link #configure} must still be called, and configures it too.
+     *
+     * @param delegate what turns a value into bytes
+     */
+    public ClaimCheckSerializer(Serializer<T> delegate) {
+        wrapping = new Wrapping<>(delegate);
+    }
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public void configure(Map<String, ?> properties, boolean isKey) {
+        wrapping.configure(properties, isKey, true, config -> {
+            Object named = config.newDelegate(Serializer.class, Serde.class);
+            Object delegate = named instanceof Serde<?> serde ? serde.serializer() : named;
+            return (Serializer<T>) (delegate == null ? new ByteArraySerializer() : delegate);
+        });
+        wrapping.delegate().configure(wrapping.config().delegateSettings(), isKey);
+    }
+
+    @Override
+    public byte[] serialize(String topic, T data) {
+        return checkIn(topic, null, wrapping.delegate().serialize(topic, data));
+    }
+
+    @Override
+    public byte[] serialize(String topic, Headers headers, T data) {
+        return checkIn(topic, headers, wrapping.delegate().serialize(topic, headers, data));
+    }
+
+    @Override
+    public void close() {
+        wrapping.close();
+    }
+
+    private byte[] checkIn(String topic, Headers headers, byte[] value) {
+        Engine engine = wrapping.engine();
+        if (engine == null || !engine.mayCheckIn(value, headers)) {
+            return value;
+        }
+        Destination destination = Destination.ofCaller(topic, wrapping.config().applicationId());
+        Action action = destination == Destination.HIDDEN ? Action.CHECK_IN_PERMANENTLY : Action.CHECK_IN;
+        Headers own = destination == Destination.RECORD ? headers : null;
+        Body body = engine.run(action, new Input(topic, value, own));
+        if (destination == Destination.HASH && !Arrays.equals(body.value(), value)) {
+            throw new ClaimCheckException(
+                    "Unsupported",
+                    "a foreign-key join would drop this value: it compares serializations, and each upload gives"
+                            + " another reference. Keep the values of the join's left table under claim.check.threshold");
+        }
+        body.mark(own);
+        return body.value();
+    }
+}

@@ -1,0 +1,10 @@
+package kafkaclaimcheck;
+
+/** The record's payload has been erased on purpose. Pass over the record. */
+public final class ErasedPayloadException extends ClaimCheckException {
+    private static final long serialVersionUID = 1L;
+
+    ErasedPayloadException(String message) {
+        super("Erased", message);
+    }
+}

@@ -1,0 +1,145 @@
+package kafkaclaimcheck;
+
+import java.io.ByteArrayInputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.util.List;
+import java.util.Map;
+import kafkaclaimcheck.Operation.Action;
+import kafkaclaimcheck.Operation.Input;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.header.internals.RecordHeaders;
+
+/**
+ * Claim checks around plain clients whose values are bytes: many payloads at once, and streams of any size.
+ *
+ * <p>Any number of threads may use it. Its calls throw a {@link ClaimCheckException} when the store has failed for 30
+ * seconds, and Kafka's {@code InterruptException} when their thread is interrupted. None changes the record that it is
+ * given.
+ */
+public final class PayloadStore implements AutoCloseable {
+    private static final int CHUNK_SIZE = 1 << 20;
+
+    private final Engine engine;
+
+    /**
+     * Makes a store, without contacting it.
+     *
+     * @param properties those of {@link ClaimCheckConfig}. Others are ignored
+     */
+    public PayloadStore(Map<String, ?> properties) {
+        engine = new Engine(new ClaimCheckConfig(properties), false);
+    }
+
+    /**
+     * Stores the record's value if it is too large for Kafka.
+     *
+     * @param <K> the type of the key
+     * @param record the record as it is meant
+     * @return the record to send, within 12 hours
+     */
+    public <K> ProducerRecord<K, byte[]> checkIn(ProducerRecord<K, byte[]> record) {
+        return with(record, engine.run(Action.CHECK_IN, input(record)));
+    }
+
+    /**
+     * Stores a payload of any size, in constant memory. It is stored even if it is small.
+     *
+     * @param <K> the type of the key
+     * @param record all of the record but its value, which is ignored
+     * @param payload it is read to its end, and not closed
+     * @return the record to send, within 12 hours
+     * @throws IOException if the payload cannot be read. Nothing is stored then
+     */
+    public <K> ProducerRecord<K, byte[]> checkIn(ProducerRecord<K, ?> record, InputStream payload) throws IOException {
+        try (Operation upload = new Operation(engine, Action.UPLOAD, List.of(new Input(record.topic(), null, null)))) {
+            for (byte[] chunk; (chunk = payload.readNBytes(CHUNK_SIZE)).length > 0; ) {
+                upload.write(chunk);
+            }
+            upload.write(null);
+            return with(record, upload.next(engine.deadline()));
+        }
+    }
+
+    /**
+     * Checks in several records at once.
+     *
+     * @param <K> the type of the keys
+     * @param records the records as they are meant
+     * @return the records to send, in order
+     */
+    public <K> Batch<ProducerRecord<K, byte[]>> checkInAll(Iterable<ProducerRecord<K, byte[]>> records) {
+        return new Batch<>(engine, Action.CHECK_IN, records, PayloadStore::input, PayloadStore::with);
+    }
+
+    /**
+     * Reads the record's payload into memory if it is a reference, and verifies it.
+     *
+     * @param <K> the type of the key
+     * @param record the record as it was polled
+     * @return the record as it was meant
+     */
+    public <K> ConsumerRecord<K, byte[]> checkOut(ConsumerRecord<K, byte[]> record) {
+        return with(record, engine.run(Action.CHECK_OUT, input(record)));
+    }
+
+    /**
+     * Checks out several records at once. Finish with them before the next poll, which may commit them.
+     *
+     * @param <K> the type of the keys
+     * @param records the records as they were polled
+     * @return the records as they were meant, in order
+     */
+    public <K> Batch<ConsumerRecord<K, byte[]>> checkOutAll(Iterable<ConsumerRecord<K, byte[]>> records) {
+        return new Batch<>(engine, Action.CHECK_OUT, records, PayloadStore::input, PayloadStore::with);
+    }
+
+    /**
+     * Streams a payload of any size. Its bytes are not to be trusted until the stream has ended without an exception.
+     *
+     * @param record the record as it was polled
+     * @return the payload, to be closed, or null for a tombstone
+     */
+    public InputStream open(ConsumerRecord<?, byte[]> record) {
+        if (!engine.isReference(record.value(), record.headers())) {
+            return record.value() == null ? null : new ByteArrayInputStream(record.value());
+        }
+        return new PayloadStream(engine, new Operation(engine, Action.DOWNLOAD, List.of(input(record))));
+    }
+
+    /** Ends every call that is under way. The native threads end with the last store. */
+    @Override
+    public void close() {
+        engine.close();
+    }
+
+    private static Input input(ProducerRecord<?, byte[]> record) {
+        return new Input(record.topic(), record.value(), record.headers());
+    }
+
+    private static Input input(ConsumerRecord<?, byte[]> record) {
+        return new Input(record.topic(), record.value(), record.headers());
+    }
+
+    private static <K> ProducerRecord<K, byte[]> with(ProducerRecord<K, ?> record, Body body) {
+        RecordHeaders headers = body.mark(new RecordHeaders(record.headers().toArray()));
+        return new ProducerRecord<>(
+                record.topic(), record.partition(), record.timestamp(), record.key(), body.value(), headers);
+    }
+
+    private static <K> ConsumerRecord<K, byte[]> with(ConsumerRecord<K, byte[]> record, Body body) {
+        return new ConsumerRecord<>(
+                record.topic(),
+                record.partition(),
+                record.offset(),
+                record.timestamp(),
+                record.timestampType(),
+                record.serializedKeySize(),
+                body.value() == null ? ConsumerRecord.NULL_SIZE : body.value().length,
+                record.key(),
+                body.value(),
+                body.mark(new RecordHeaders(record.headers().toArray())),
+                record.leaderEpoch());
+    }
+}

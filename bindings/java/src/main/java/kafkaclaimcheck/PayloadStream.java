@@ -1,0 +1,54 @@
+package kafkaclaimcheck;
+
+import java.io.ByteArrayInputStream;
+import java.io.InputStream;
+import java.util.Objects;
+
+/** A payload that is downloaded as it is read. */
+final class PayloadStream extends InputStream {
+    private final Engine engine;
+    private final Operation download;
+    private ByteArrayInputStream chunk = new ByteArrayInputStream(new byte[0]);
+
+    /** Kept, so that a second read does not take a failure for the end. */
+    private ClaimCheckException failure;
+
+    PayloadStream(Engine engine, Operation download) {
+        this.engine = engine;
+        this.download = download;
+    }
+
+    @Override
+    public int read() {
+        return fill() ? chunk.read() : -1;
+    }
+
+    @Override
+    public int read(byte[] bytes, int offset, int length) {
+        Objects.checkFromIndexSize(offset, length, bytes.length);
+        if (length == 0) {
+            return 0;
+        }
+        return fill() ? chunk.read(bytes, offset, length) : -1;
+    }
+
+    @Override
+    public void close() {
+        download.close();
+    }
+
+    private boolean fill() {
+        if (chunk.available() == 0 && failure == null) {
+            try {
+                Body next = download.next(engine.deadline());
+                chunk = next == null ? chunk : new ByteArrayInputStream(next.value());
+            } catch (ClaimCheckException error) {
+                failure = error;
+            }
+        }
+        if (failure != null) {
+            throw failure;
+        }
+        return chunk.available() > 0;
+    }
+}

@@ -1,0 +1,30 @@
+package kafkaclaimcheck;
+
+import java.util.Map;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.streams.errors.DeserializationExceptionHandler;
+import org.apache.kafka.streams.errors.ErrorHandlerContext;
+
+/** A {@code deserialization.exception.handler} for Kafka Streams that passes over erased records, and fails on any other. */
+public final class SkipErasedHandler implements DeserializationExceptionHandler {
+    /** Kafka Streams calls this. */
+    public SkipErasedHandler() {}
+
+    @Override
+    public void configure(Map<String, ?> properties) {}
+
+    @Override
+    @SuppressWarnings("deprecation") // Its successor is not in the releases before 4.2.
+    public DeserializationHandlerResponse handle(
+            ErrorHandlerContext context, ConsumerRecord<byte[], byte[]> record, Exception exception) {
+        if (!(exception instanceof ErasedPayloadException)) {
+            return DeserializationHandlerResponse.FAIL;
+        }
+        Native.LOG.info(
+                "Passing over {} [{}] at offset {}, which is erased",
+                record.topic(),
+                record.partition(),
+                record.offset());
+        return DeserializationHandlerResponse.CONTINUE;
+    }
+}

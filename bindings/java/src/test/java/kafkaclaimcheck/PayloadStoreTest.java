@@ -1,0 +1,177 @@
+package kafkaclaimcheck;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static kafkaclaimcheck.Support.*;
+import static org.junit.jupiter.api.Assertions.*;
+
+import java.io.ByteArrayInputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.SequenceInputStream;
+import java.net.URL;
+import java.net.URLClassLoader;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.FutureTask;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.serialization.Serializer;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.slf4j.Logger;
+
+class PayloadStoreTest {
+    private static final ProducerRecord<String, byte[]> LARGE = new ProducerRecord<>("t", 3, 5L, "key", payload(MIB));
+
+    @TempDir
+    Path folder;
+
+    @Test
+    void aBatchKeepsItsOrderAndGoesOnAfterAFailure() {
+        try (PayloadStore store = new PayloadStore(folder(folder, ".threshold", 20))) {
+            var sent = IntStream.range(0, 40)
+                    .mapToObj(size -> new ProducerRecord<>("t", "key", payload(size)))
+                    .toList();
+            List<ConsumerRecord<String, byte[]>> polled = new ArrayList<>();
+            store.checkInAll(sent).forEach(record -> polled.add(polled(record)));
+            polled.get(10).headers().add("claim-check", null);
+
+            Batch<ConsumerRecord<String, byte[]>> batch = store.checkOutAll(polled);
+            for (int size = 0; size < 40; size++) {
+                if (size == 10) {
+                    assertEquals(
+                            "Malformed",
+                            assertThrows(ClaimCheckException.class, batch::next).kind());
+                } else {
+                    assertArrayEquals(payload(size), batch.next().value());
+                }
+            }
+            assertFalse(batch.hasNext());
+            assertTrue(Body.isMarked(polled.get(39).headers()), "the caller's record is as it was");
+        }
+    }
+
+    @Test
+    void aStreamGoesBothWaysAndOneThatFailsStoresNothing() throws Exception {
+        try (PayloadStore store = new PayloadStore(folder(folder, ".max.payload.size", "1MiB"))) {
+            InputStream broken = InputStream.nullInputStream();
+            broken.close();
+            assertThrows(
+                    IOException.class,
+                    () -> store.checkIn(
+                            LARGE, new SequenceInputStream(new ByteArrayInputStream(payload(20 * MIB)), broken)));
+            until(() -> files(folder).isEmpty());
+
+            var record = store.checkIn(LARGE, new ByteArrayInputStream(payload(20 * MIB)));
+            assertEquals(List.of(3, 5L, "key"), List.of(record.partition(), record.timestamp(), record.key()));
+            assertEquals(
+                    "TooLarge",
+                    assertThrows(ClaimCheckException.class, () -> store.checkOut(polled(record)))
+                            .kind());
+            try (InputStream payload = store.open(polled(record))) {
+                assertArrayEquals(payload(20 * MIB), payload.readAllBytes());
+            }
+            Files.write(files(folder).get(0), new byte[20 * MIB]);
+            try (InputStream payload = store.open(polled(record))) {
+                assertThrows(CorruptPayloadException.class, payload::readAllBytes);
+                assertThrows(CorruptPayloadException.class, payload::read);
+            }
+        }
+    }
+
+    @Test
+    void closeEndsACallThatIsBlocked() throws Exception {
+        try (Outage outage = new Outage()) {
+            outage.status = 503;
+            PayloadStore store = new PayloadStore(outage.store());
+            var blocked = new FutureTask<>(() -> assertThrows(ClaimCheckException.class, () -> store.checkIn(LARGE))
+                    .kind());
+            new Thread(blocked).start();
+            until(() -> outage.refused.get() > 0);
+            store.close();
+            assertEquals("Closed", blocked.get());
+            assertEquals(
+                    "Closed",
+                    assertThrows(ClaimCheckException.class, () -> store.checkIn(LARGE))
+                            .kind());
+        }
+    }
+
+    @Test
+    void aPanicBecomesAnException() {
+        try (Engine engine = new Engine(new ClaimCheckConfig(folder(folder)), false)) {
+            long neverStarted = Native.newOperation(engine.handle());
+            assertTrue(assertThrows(RuntimeException.class, () -> Native.advance(neverStarted, 1))
+                    .getMessage()
+                    .contains("panic"));
+            Native.free(neverStarted);
+        }
+    }
+
+    @Test
+    void itWorksFromSeveralClassLoaders() throws Exception {
+        URL[] jars = Stream.of(PayloadStore.class, Serializer.class, Logger.class)
+                .map(type -> type.getProtectionDomain().getCodeSource().getLocation())
+                .toArray(URL[]::new);
+        for (int round = 1; round <= 3; round++) {
+            try (URLClassLoader loader = new URLClassLoader(jars, ClassLoader.getPlatformClassLoader())) {
+                Class<?> type = loader.loadClass(ClaimCheckSerializer.class.getName());
+                Object serializer = type.getConstructor().newInstance();
+                type.getMethod("configure", Map.class, boolean.class).invoke(serializer, folder(folder), false);
+                type.getMethod("serialize", String.class, Object.class).invoke(serializer, "t", payload(MIB));
+                type.getMethod("close").invoke(serializer);
+                assertEquals(round, files(folder).size());
+            }
+            System.gc();
+        }
+    }
+
+    @Test
+    void closeEndsTheThreadsLogsGoToSlf4jAndTheJvmExitsWithAStoreOpen() throws Exception {
+        Process child = java(
+                        "-Dorg.slf4j.simpleLogger.log.kafkaclaimcheck=debug", Child.class.getName(), folder.toString())
+                .start();
+        String output = new String(child.getInputStream().readAllBytes(), UTF_8);
+        assertEquals(0, child.waitFor(), output);
+        assertTrue(
+                output.lines().anyMatch(line -> line.contains("DEBUG kafkaclaimcheck") && line.contains("offloaded")),
+                output);
+    }
+
+    @Test
+    void onAnotherPlatformTheErrorSaysHowToBuildALibrary() throws Exception {
+        Process child = java("-Dos.arch=abacus", Child.class.getName(), folder.toString())
+                .start();
+        String output = new String(child.getInputStream().readAllBytes(), UTF_8);
+        assertTrue(output.contains("abacus") && output.contains("mvn package"), output);
+    }
+
+    static final class Child {
+        public static void main(String[] arguments) throws Exception {
+            try (PayloadStore store = new PayloadStore(folder(Path.of(arguments[0])))) {
+                store.checkIn(LARGE);
+                assertTrue(hasNativeThreads());
+            }
+            until(() -> !hasNativeThreads());
+            new PayloadStore(folder(Path.of(arguments[0]))).checkIn(LARGE);
+        }
+
+        private static boolean hasNativeThreads() {
+            try (Stream<Path> threads = Files.list(Path.of("/proc/self/task"))) {
+                for (Path thread : threads.toList()) {
+                    if (Files.readString(thread.resolve("comm")).startsWith("claim-check")) {
+                        return true;
+                    }
+                }
+                return false;
+            } catch (IOException justEnded) {
+                return hasNativeThreads();
+            }
+        }
+    }
+}

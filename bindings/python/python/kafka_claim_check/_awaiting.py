@@ -1,0 +1,72 @@
+"""Waiting for the native module in an event loop.
+
+An operation runs only within the task that awaits it. So a task that is cancelled has taken nothing from it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import itertools
+import weakref
+from typing import Any
+
+from . import _native
+from ._blocking import CHUNK_SIZE
+
+
+class _Wakeups:
+    """One event loop's tasks that wait for an operation."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.notifier = _native.Notifier()
+        self.waiting: dict[int, asyncio.Future[None]] = {}
+        loop.add_reader(self.notifier, self._wake)
+
+    def _wake(self) -> None:
+        for token in self.notifier.take():
+            if token in self.waiting and not self.waiting[token].done():
+                self.waiting[token].set_result(None)
+
+
+_wakeups: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Wakeups] = weakref.WeakKeyDictionary()
+_tokens = itertools.count()
+
+
+async def run(operation: _native.Operation, source: Any = None) -> Any:
+    loop, token = asyncio.get_running_loop(), next(_tokens)
+    wakeups = _wakeups.get(loop) or _wakeups.setdefault(loop, _Wakeups(loop))
+    try:
+        while True:
+            if not operation.poll(wakeups.notifier, token):
+                wakeups.waiting[token] = loop.create_future()
+                await wakeups.waiting[token]
+            elif not operation.wants_chunk():
+                return operation.result()
+            elif inspect.iscoroutinefunction(source.read):
+                operation.feed(await source.read(CHUNK_SIZE))
+            else:
+                operation.feed(await asyncio.to_thread(source.read, CHUNK_SIZE))
+    finally:
+        wakeups.waiting.pop(token, None)
+        operation.cancel()
+
+
+class Reader:
+    """Streams one payload. Its bytes are not to be trusted until it has ended without an exception."""
+
+    def __init__(self, reader: _native.Reader) -> None:
+        self._reader = reader
+
+    async def read(self, size: int = -1) -> bytes:
+        """Gives up to `size` bytes, or all that are left. At the end it gives none."""
+        if size >= 0:
+            chunk: bytes = await run(self._reader.read(size))
+            return chunk
+        chunks = []
+        while chunk := await self.read(CHUNK_SIZE):
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+
+_reader = Reader

@@ -1,0 +1,99 @@
+"""One exception for each of the Rust crate's error kinds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._native import Unresolved
+
+
+class ClaimCheckError(Exception):
+    """Any failure of this package. The message names the cause, and holds no secret."""
+
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+    record: Unresolved | None = None
+    """The record that blocks its partition, as Kafka carried it. `Consumer.skip` passes over it."""
+    retriable: bool = False
+    """Whether the same call may well succeed if it is made again."""
+    txn_requires_abort: bool = False
+    """Whether the open transaction can only be aborted now."""
+    may_have_been_sent: bool = False
+    """Whether the broker may have the record, although its send has failed."""
+
+    def __reduce__(self) -> tuple[type[ClaimCheckError], tuple[object, ...], dict[str, object]]:
+        # The record cannot leave its process.
+        return type(self), self.args, {**vars(self), "record": None}
+
+
+class MissingError(ClaimCheckError):
+    """The object does not exist."""
+
+
+class ExpiredError(ClaimCheckError):
+    """Kafka has dropped the record since it was fetched, and its object has gone too. Carry on."""
+
+
+class ErasedError(ClaimCheckError):
+    """The payload has been erased on purpose. Pass over the record."""
+
+
+class DeniedError(ClaimCheckError):
+    """The credentials are wrong, or lack a right."""
+
+
+class UnavailableError(ClaimCheckError):
+    """A server failed or did not answer. Try again."""
+
+
+class CorruptError(ClaimCheckError):
+    """The object is not what its reference describes."""
+
+
+class TooLargeError(ClaimCheckError):
+    """The record is past a limit of this process, such as `max_payload_size`."""
+
+
+class TooLargeForTopicError(ClaimCheckError):
+    """The broker refused the record for its size."""
+
+
+class OutsideStoreError(ClaimCheckError):
+    """The reference points outside every configured store."""
+
+
+class MalformedError(ClaimCheckError):
+    """The record is marked as a reference, and its value is none."""
+
+
+class UnsupportedError(ClaimCheckError):
+    """The record needs a newer release of this package, or the store lacks a feature."""
+
+
+class InvalidInputError(ClaimCheckError):
+    """A URL, a setting or an argument is wrong."""
+
+
+class AbortedError(ClaimCheckError):
+    """The transaction was aborted, or must be."""
+
+
+class ClosedError(ClaimCheckError):
+    """The client has been closed."""
+
+
+class IoError(ClaimCheckError):
+    """A local file failed."""
+
+
+class KafkaError(ClaimCheckError):
+    """Any other failure of the Kafka client."""
+
+
+def make(kind: str, message: str, attributes: dict[str, object]) -> ClaimCheckError:
+    """The native module calls this."""
+    error: ClaimCheckError = globals().get(f"{kind}Error", ClaimCheckError)(message)
+    vars(error).update(attributes)
+    return error

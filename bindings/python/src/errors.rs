@@ -1,0 +1,123 @@
+//! From the crate's errors to the exceptions of `_errors.py`.
+
+use std::io;
+
+use kafka_claim_check::{Error, ErrorKind, RecvError, SendError};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rdkafka::Message;
+
+use crate::convert::{header_list, to_python};
+
+/// An error that can be made and moved without the GIL.
+pub(crate) struct Failure {
+    kind: ErrorKind,
+    message: String,
+    is_retriable: bool,
+    requires_abort: bool,
+    may_have_been_sent: bool,
+    /// The topic, the partition and the offset, as far as they are known.
+    place: Option<(String, Option<i32>, Option<i64>)>,
+    unresolved: Option<RecvError>,
+}
+
+/// The record that blocks a partition, as Kafka carried it.
+#[pyclass(frozen, module = "kafka_claim_check._native")]
+pub(crate) struct Unresolved(pub(crate) RecvError);
+
+impl Failure {
+    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self {
+            kind,
+            message: message.to_string(),
+            is_retriable: kind == ErrorKind::Unavailable,
+            requires_abort: kind == ErrorKind::Aborted,
+            may_have_been_sent: false,
+            place: None,
+            unresolved: None,
+        }
+    }
+
+    pub(crate) fn at(self, topic: &str, partition: Option<i32>, offset: Option<i64>) -> Self {
+        Self { place: Some((topic.into(), partition, offset)), ..self }
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn into_exception(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        let attributes = PyDict::new(py);
+        attributes.set_item("retriable", self.is_retriable)?;
+        attributes.set_item("txn_requires_abort", self.requires_abort)?;
+        attributes.set_item("may_have_been_sent", self.may_have_been_sent)?;
+        attributes.set_item("record", self.unresolved.map(Unresolved))?;
+        if let Some((topic, partition, offset)) = self.place {
+            attributes.set_item("topic", topic)?;
+            attributes.set_item("partition", partition)?;
+            attributes.set_item("offset", offset)?;
+        }
+        let kind = format!("{:?}", self.kind);
+        py.import("kafka_claim_check._errors")?.call_method1("make", (kind, self.message, attributes))
+    }
+}
+
+pub(crate) fn invalid(message: &str) -> PyErr {
+    Failure::new(ErrorKind::InvalidInput, message).into()
+}
+
+pub(crate) fn raise(error: impl Into<Failure>) -> PyErr {
+    error.into().into()
+}
+
+#[pymethods]
+impl Unresolved {
+    fn key(&self) -> Option<&[u8]> {
+        self.0.record()?.key()
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.0.record()?.payload()
+    }
+
+    fn headers<'py>(&self, py: Python<'py>) -> Option<Vec<crate::convert::PyHeader<'py>>> {
+        Some(to_python(py, header_list(self.0.record()?.headers()?)))
+    }
+}
+
+impl From<Failure> for PyErr {
+    fn from(failure: Failure) -> Self {
+        Python::attach(|py| failure.into_exception(py).map_or_else(|error| error, Self::from_value))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self {
+            is_retriable: error.is_retriable(),
+            requires_abort: error.requires_abort(),
+            ..Self::new(error.kind(), error)
+        }
+    }
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        Self { may_have_been_sent: error.may_have_been_sent(), ..Error::from(error).into() }
+    }
+}
+
+impl From<RecvError> for Failure {
+    fn from(error: RecvError) -> Self {
+        let failure = Self::from(Error::from(error.clone()));
+        let Some(record) = error.record() else { return failure };
+        let failure = failure.at(record.topic(), Some(record.partition()), Some(record.offset()));
+        Self { unresolved: Some(error), ..failure }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        error.downcast::<Error>().map_or_else(|other| Self::new(ErrorKind::Io, other), Self::from)
+    }
+}

@@ -1,0 +1,218 @@
+//! A record that has been handed over, and reading its payload.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use kafka_claim_check::bytes::Bytes;
+use kafka_claim_check::{AnyMessage, ClaimCheckMessage, ErrorKind, LazyMessage, PayloadReader};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyBytes;
+use rdkafka::Timestamp;
+use tokio::io::AsyncBufReadExt;
+
+use crate::convert::{Blob, PyHeader, header_list, to_python};
+use crate::errors::{self, Failure};
+use crate::operation::Operation;
+use crate::process::{Local, Process};
+
+pub(crate) enum Record {
+    Eager(ClaimCheckMessage),
+    Lazy(LazyMessage),
+}
+
+pub(crate) struct Received {
+    pub(crate) record: Record,
+    /// Its last read failed or was given up, so only `ack` passes over it.
+    pub(crate) owes_payload: AtomicBool,
+}
+
+#[pyclass(frozen, module = "kafka_claim_check")]
+pub(crate) struct Message {
+    pub(crate) received: Local<Arc<Received>>,
+    value: PyOnceLock<Option<Py<PyBytes>>>,
+    /// The Python module that gives its readers: the blocking or the asyncio one.
+    readers: &'static str,
+}
+
+#[pyclass(frozen, from_py_object, module = "kafka_claim_check")]
+#[derive(Clone)]
+pub(crate) struct Reference(pub(crate) kafka_claim_check::Reference);
+
+#[pyclass(frozen, module = "kafka_claim_check._native")]
+pub(crate) struct Reader(Local<Arc<Reading>>);
+
+struct Reading {
+    /// Taken by `save`.
+    reader: tokio::sync::Mutex<Option<PayloadReader>>,
+    of: Arc<Received>,
+}
+
+/// Evaluates one expression for either kind of message.
+macro_rules! either {
+    ($received:expr, $message:ident => $body:expr) => {
+        match &$received.record {
+            Record::Eager($message) => $body,
+            Record::Lazy($message) => $body,
+        }
+    };
+}
+
+impl Received {
+    pub(crate) fn ack(&self) {
+        either!(self, message => message.ack());
+    }
+
+    fn envelope(&self) -> kafka_claim_check::Envelope<'_> {
+        either!(self, message => message.envelope())
+    }
+}
+
+impl Message {
+    pub(crate) fn new(process: &'static Process, record: Record, readers: &'static str) -> Self {
+        Self {
+            received: process.keep(Arc::new(Received { record, owes_payload: false.into() })),
+            value: PyOnceLock::new(),
+            readers,
+        }
+    }
+
+    fn open(&self) -> PyResult<Option<Reader>> {
+        let of = self.received.get()?.clone();
+        let reader = either!(of, message => AnyMessage::reader(message));
+        Ok(reader
+            .map(|reader| Reader(self.received.process.keep(Arc::new(Reading { reader: Some(reader).into(), of })))))
+    }
+
+    fn envelope(&self) -> PyResult<kafka_claim_check::Envelope<'_>> {
+        Ok(self.received.get()?.envelope())
+    }
+}
+
+#[pymethods]
+impl Message {
+    fn value(&self, py: Python<'_>) -> PyResult<Option<&Py<PyBytes>>> {
+        let Record::Eager(message) = &self.received.get()?.record else {
+            return Err(errors::invalid("a lazy consumer's message has no value: use reader() or save()"));
+        };
+        let copy = || rdkafka::Message::payload(message).map(|payload| PyBytes::new(py, payload).unbind());
+        Ok(self.value.get_or_init(py, copy).as_ref())
+    }
+
+    fn key(&self) -> PyResult<Option<&[u8]>> {
+        Ok(self.envelope()?.key)
+    }
+
+    fn headers<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<PyHeader<'py>>>> {
+        Ok(self.envelope()?.headers.map(|headers| to_python(py, header_list(headers))))
+    }
+
+    fn topic(&self) -> PyResult<&str> {
+        Ok(self.envelope()?.topic)
+    }
+
+    fn partition(&self) -> PyResult<i32> {
+        Ok(self.envelope()?.partition)
+    }
+
+    fn offset(&self) -> PyResult<i64> {
+        Ok(self.envelope()?.offset)
+    }
+
+    fn timestamp(&self) -> PyResult<(u8, i64)> {
+        Ok(match self.envelope()?.timestamp {
+            Timestamp::NotAvailable => (0, -1),
+            Timestamp::CreateTime(millis) => (1, millis),
+            Timestamp::LogAppendTime(millis) => (2, millis),
+        })
+    }
+
+    fn error(&self) {}
+
+    fn reference(&self) -> PyResult<Option<Reference>> {
+        Ok(either!(self.received.get()?, message => message.reference()).cloned().map(Reference))
+    }
+
+    fn ack(&self) -> PyResult<()> {
+        self.received.get().map(|received| received.ack())
+    }
+
+    fn reader<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.open()?.map(|reader| py.import(self.readers)?.call_method1("_reader", (reader,))).transpose()
+    }
+
+    fn save<'py>(&self, py: Python<'py>, path: PathBuf) -> PyResult<Bound<'py, PyAny>> {
+        let reader = self.open()?.ok_or_else(|| errors::invalid("a tombstone has no payload to save"))?;
+        py.import(self.readers)?.call_method1("run", (reader.save(path)?,))
+    }
+
+    fn __repr__(&self) -> PyResult<String> {
+        let record = self.envelope()?;
+        Ok(format!("<Message {:?} [{}] at offset {}>", record.topic, record.partition, record.offset))
+    }
+}
+
+#[pymethods]
+impl Reference {
+    #[getter]
+    fn uri(&self) -> &str {
+        self.0.uri()
+    }
+
+    #[getter]
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn to_json(&self) -> String {
+        self.0.to_json()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<Reference to {}>", self.0.uri())
+    }
+}
+
+#[pymethods]
+impl Reader {
+    fn read(&self, limit: usize) -> PyResult<Operation> {
+        let reading = self.0.get()?.clone();
+        Ok(Operation::new(self.0.process, async move {
+            let read = async {
+                let mut reader = reading.reader.lock().await;
+                let reader = reader.as_mut().ok_or_else(spent)?;
+                let available = reader.fill_buf().await?;
+                let bytes = Bytes::copy_from_slice(&available[..limit.min(available.len())]);
+                reader.consume(bytes.len());
+                Ok(Blob(bytes))
+            };
+            reading.track(read).await
+        }))
+    }
+}
+
+impl Reader {
+    fn save(&self, path: PathBuf) -> PyResult<Operation> {
+        let reading = self.0.get()?.clone();
+        Ok(Operation::new(self.0.process, async move {
+            reading.track(async { Ok(reading.reader.lock().await.take().ok_or_else(spent)?.save(path).await?) }).await
+        }))
+    }
+}
+
+impl Reading {
+    async fn track<T>(&self, read: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        self.of.owes_payload.store(true, Ordering::Relaxed);
+        let result = read.await;
+        let has_failed =
+            result.as_ref().is_err_and(|error| !matches!(error.kind(), ErrorKind::Expired | ErrorKind::Erased));
+        self.of.owes_payload.store(has_failed, Ordering::Relaxed);
+        let record = self.of.envelope();
+        result.map_err(|error| error.at(record.topic, Some(record.partition), Some(record.offset)))
+    }
+}
+
+fn spent() -> Failure {
+    Failure::new(ErrorKind::Closed, "the payload has been saved")
+}

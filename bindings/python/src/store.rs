@@ -1,0 +1,93 @@
+//! The store, for any Kafka client.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kafka_claim_check::bytes::Bytes;
+use kafka_claim_check::{PayloadStore, PayloadStoreBuilder, RecordBody};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::convert::{Blob, GivenHeaders};
+use crate::errors::raise;
+use crate::operation::Operation;
+use crate::process::{Local, Process};
+
+type GivenBody = (Option<PyBackedBytes>, GivenHeaders);
+
+#[pyclass(frozen, module = "kafka_claim_check._native")]
+pub(crate) struct Store(pub(crate) Local<PayloadStore>);
+
+#[pyclass(frozen, module = "kafka_claim_check._native")]
+pub(crate) struct Batch(Local<Arc<tokio::sync::Mutex<BoxStream<'static, kafka_claim_check::Result<RecordBody>>>>>);
+
+/// `PayloadStore` in `_store.py` documents these.
+#[derive(FromPyObject)]
+struct Settings {
+    url: String,
+    options: HashMap<String, String>,
+    compress: bool,
+    encrypt: bool,
+    resolve_unmarked: bool,
+    known_as: Option<String>,
+    threshold: Option<usize>,
+    max_payload_size: Option<usize>,
+    concurrency: Option<usize>,
+    retry_for: Option<f64>,
+}
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn new(py: Python<'_>, settings: Settings, also_read: Vec<PyRef<'_, Self>>) -> PyResult<Self> {
+        let process = Process::get(py)?;
+        let _within = process.runtime.enter();
+        let builder = PayloadStore::builder(&settings.url).compress(settings.compress).encrypt(settings.encrypt);
+        let mut builder = builder.resolve_unmarked(settings.resolve_unmarked);
+        builder = settings.options.into_iter().fold(builder, |builder, (name, value)| builder.option(name, value));
+        builder = settings.known_as.into_iter().fold(builder, PayloadStoreBuilder::known_as);
+        builder = settings.threshold.into_iter().fold(builder, PayloadStoreBuilder::check_in_threshold);
+        builder = settings.max_payload_size.into_iter().fold(builder, PayloadStoreBuilder::max_payload_size);
+        builder = settings.concurrency.into_iter().fold(builder, PayloadStoreBuilder::concurrency);
+        builder =
+            crate::convert::duration(settings.retry_for).into_iter().fold(builder, PayloadStoreBuilder::retry_for);
+        for other in also_read {
+            builder = builder.also_read(other.0.get()?.clone());
+        }
+        Ok(Self(process.keep(builder.build().map_err(raise)?)))
+    }
+
+    fn check(&self, read_only: bool) -> PyResult<Operation> {
+        let store = self.0.get()?.clone();
+        let check = async move { Ok(if read_only { store.check_read_only().await } else { store.check().await }?) };
+        Ok(Operation::new(self.0.process, check))
+    }
+
+    fn check_in_all(&self, topic: String, records: Vec<GivenBody>) -> PyResult<Batch> {
+        let records = records.into_iter().map(move |record| (topic.clone(), body(record)));
+        Ok(Batch(self.0.process.keep(Arc::new(self.0.get()?.check_in_all(records).into()))))
+    }
+
+    fn check_out_all(&self, records: Vec<GivenBody>) -> PyResult<Batch> {
+        Ok(Batch(self.0.process.keep(Arc::new(self.0.get()?.check_out_all(records.into_iter().map(body)).into()))))
+    }
+}
+
+#[pymethods]
+impl Batch {
+    fn next(&self) -> PyResult<Operation> {
+        let results = self.0.get()?.clone();
+        Ok(Operation::new(self.0.process, async move {
+            let Some(record) = results.lock().await.next().await.transpose()? else { return Ok(None) };
+            let headers = Vec::from_iter(record.headers.into_iter().map(|(name, value)| (name, value.map(Blob))));
+            Ok(Some((record.value.map(Blob), headers)))
+        }))
+    }
+}
+
+fn body((value, headers): GivenBody) -> RecordBody {
+    let headers = headers.into_iter().map(|(name, value)| (name, value.map(Bytes::from_owner)));
+    RecordBody::new(value.map(Bytes::from_owner), headers.collect())
+}
