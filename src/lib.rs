@@ -11,6 +11,7 @@ mod error;
 mod format;
 mod kafka;
 pub mod limits;
+pub mod operator;
 mod producer;
 mod reference;
 mod store;

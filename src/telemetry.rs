@@ -62,6 +62,11 @@ pub(crate) fn hedge(direction: Direction, has_won: bool) {
     }
 }
 
+pub(crate) fn erased_record() {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("claim_check_erased_records_total").increment(1);
+}
+
 pub(crate) fn expired_record() {
     #[cfg(feature = "metrics")]
     metrics::counter!("claim_check_expired_records_total").increment(1);

@@ -65,6 +65,7 @@ async fn main() {
             lab.one_large_file(|| Place::s3_at(relay), baseline).await;
         }
         lab.batches(|| Place::s3_at(relay)).await;
+        lab.copy(|| Place::s3_at(relay)).await;
         lab.late_answers().await;
         if flags.iter().any(|flag| flag == "--bindings") {
             lab.java(|| Place::s3_at(relay)).await;
@@ -164,6 +165,17 @@ impl Lab {
         ours::produce(&topic, &store, &self.bytes, READS).await;
         let batches = async || ours::check_out_all(&topic, &store, READS).await;
         self.table.add(row, None, Some(compare(batches, async || ours::consume(&topic, &store, READS).await).await));
+        empty(&place).await;
+    }
+
+    async fn copy(&mut self, place: impl Fn() -> Place) {
+        let Some(row) = self.table.row("2 MiB, remote S3, `copy`", "our producer", [0.8, 0.0]) else { return };
+        let (place, source, sink) = (place(), self.topic().await, self.topic().await);
+        let store = place.store();
+        let produce = async |topic: &Topic| ours::produce(topic, &store, &self.bytes, 2 * WRITES).await;
+        produce(&source).await;
+        let copy = compare(async || ours::copy(&source, &sink, &store).await, async || produce(&sink).await).await;
+        self.table.add(row, Some(copy), None);
         empty(&place).await;
     }
 

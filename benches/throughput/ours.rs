@@ -5,7 +5,8 @@ use std::path::Path;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
-use kafka_claim_check::{ClaimCheckProducer, Payload, PayloadStore, RecordBody};
+use kafka_claim_check::operator::CopyTopic;
+use kafka_claim_check::{ClaimCheckProducer, Cluster, Payload, PayloadStore, RecordBody};
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::util::Timeout;
@@ -104,4 +105,10 @@ pub async fn stream(topic: &Topic, store: &PayloadStore) -> f64 {
         tokio::io::copy_buf(&mut reader, &mut tokio::io::sink()).await.unwrap() as usize
     })
     .await
+}
+
+pub async fn copy(from: &Topic, to: &Topic, store: &PayloadStore) -> f64 {
+    let cluster = Cluster::connect(&from.config(CONSUMER)).await.unwrap();
+    let copy = CopyTopic::new(&from.name, &to.name).stop_at_end(true);
+    rate(async { copy.run((&cluster, store), (&cluster, store)).await.unwrap().bytes as usize }).await
 }

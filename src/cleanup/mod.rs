@@ -50,6 +50,7 @@ pub use collected::{Collected, Tally};
 pub use gc::Gc;
 #[cfg(fuzzing)]
 pub use naming::fuzz_naming;
+pub(crate) use progress::Observer;
 pub use progress::Progress;
 pub use topics::Report;
 pub use verify::{Fault, Verified, Verify};

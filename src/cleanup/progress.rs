@@ -24,21 +24,21 @@ pub enum Progress {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Observer(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
+pub(crate) struct Observer(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
 
 impl Observer {
-    pub(super) fn new(report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(report)))
     }
 
-    pub(super) fn report(&self, progress: Progress) {
+    pub(crate) fn report(&self, progress: Progress) {
         if let Some(report) = &self.0 {
             report(progress);
         }
     }
 
     /// Counts one more, and reports the first of each thousand.
-    pub(super) fn count(&self, counter: &AtomicU64, progress: fn(u64) -> Progress) {
+    pub(crate) fn count(&self, counter: &AtomicU64, progress: fn(u64) -> Progress) {
         let count = counter.fetch_add(1, Ordering::Relaxed) + 1;
         if count % STRIDE == 1 {
             self.report(progress(count));

@@ -22,6 +22,8 @@ pub(super) struct Sweep {
     ownership: Ownership,
     garbage: Vec<(ObjectId, u64)>,
     unfinished: Vec<(Day, Path, u64)>,
+    /// The markers of erased objects, which go by the rule for those objects.
+    markers: Vec<(ObjectId, Path)>,
     /// The days that keep a file, and so their notes.
     occupied: BTreeSet<Day>,
     /// Whether the notes have yet to be made to say that the folder is this cluster's.
@@ -33,8 +35,8 @@ impl Sweep {
         let folder = Folder::open(store, topic).await?;
         let ownership = Ownership::new(cluster_id, folder.cluster_note().await?, adopt);
         let ownership = ownership.map_err(|error| not_ours(&folder, error))?;
-        let (report, garbage, unfinished, occupied) = Default::default();
-        Ok(Self { report, deleted: 0, folder, ownership, garbage, unfinished, occupied, must_claim: false })
+        let (report, garbage, unfinished, markers, occupied) = Default::default();
+        Ok(Self { report, deleted: 0, folder, ownership, garbage, unfinished, markers, occupied, must_claim: false })
     }
 
     /// Lists the folder, and judges its files by the first scan. `topic_id` is `None` for a deleted topic.
@@ -42,7 +44,7 @@ impl Sweep {
         let notes = self.sort_files(rule, on_file).await?;
         let is_named = self.report.referenced.count > 0;
         self.ownership.learn(topic_id, notes, is_named).map_err(|error| not_ours(&self.folder, error))?;
-        if !self.ownership.owns_any() && self.has_garbage() {
+        if !self.ownership.owns_any() && self.has_payloads_to_delete() {
             let doubt = format!("no record names an object in {}, so it may be another cluster's", self.folder);
             return Err(Error::invalid(format!("{doubt}: if it is this one's, use `adopt`")));
         }
@@ -52,6 +54,10 @@ impl Sweep {
     }
 
     pub(super) fn has_garbage(&self) -> bool {
+        self.has_payloads_to_delete() || !self.markers.is_empty()
+    }
+
+    fn has_payloads_to_delete(&self) -> bool {
         !self.garbage.is_empty() || !self.unfinished.is_empty()
     }
 
@@ -92,6 +98,12 @@ impl Sweep {
         for batch in self.unfinished.chunks(BATCH) {
             self.folder.delete(batch.iter().map(|(_, path, _)| path.clone()).collect()).await?;
         }
+        let is_spent = |id: ObjectId| rule.judge(id) == Decision::Garbage && self.ownership.owns(id.day());
+        for batch in self.markers.chunks(BATCH) {
+            self.folder
+                .delete(batch.iter().filter(|(id, _)| is_spent(*id)).map(|(_, path)| path.clone()).collect())
+                .await?;
+        }
         self.claim().await?;
         let is_spent = |day: &Day| rule.is_old(day.end()) && !self.occupied.contains(day) && self.ownership.owns(*day);
         let spent = self.ownership.notes.keys().copied().filter(is_spent);
@@ -114,6 +126,8 @@ impl Sweep {
                     self.unfinished.push((id.day(), path, size));
                 }
                 File::Temporary { .. } => {}
+                File::Marker(id, path) if rule.judge(id) == Decision::Garbage => self.markers.push((id, path)),
+                File::Marker(id, _) => _ = self.occupied.insert(id.day()),
                 File::Object { id, size } => match rule.judge(id) {
                     Decision::Referenced => {
                         self.report.referenced.add(size);

@@ -46,6 +46,8 @@ pub struct Verified {
     ///
     /// They are checked, and count as references too, if the store [resolves](crate::PayloadStoreBuilder::resolve_unmarked) them.
     pub unmarked: u64,
+    /// How many of the references have a payload that has been erased. They are no faults.
+    pub erased: u64,
 }
 
 /// A record that cannot be resolved.
@@ -115,11 +117,12 @@ impl Verify {
     pub async fn run(&self, cluster: &Cluster, store: &PayloadStore) -> Result<Verified> {
         let mut total = Verified::default();
         for verified in self.run_each(cluster, store).await?.topics.into_values() {
-            let Verified { references, faults, unchecked, unmarked } = verified?;
+            let Verified { references, faults, unchecked, unmarked, erased } = verified?;
             total.references += references;
             total.faults.extend(faults);
             total.unchecked += unchecked;
             total.unmarked += unmarked;
+            total.erased += erased;
         }
         Ok(total)
     }
@@ -189,6 +192,7 @@ impl Verify {
             match check {
                 None => verified.unchecked += u64::from(!is_unmarked),
                 Some(Ok(())) => {}
+                Some(Err(error)) if error.kind() == ErrorKind::Erased => verified.erased += 1,
                 Some(Err(error)) if store::is_archived(&error) => {
                     verified.faults.push(Fault { topic, partition, offset, error });
                 }
@@ -211,10 +215,12 @@ impl Verify {
             return chunks.try_for_each(|_| std::future::ready(Ok(()))).await;
         }
         let (object, expected) = (store.locate(&reference.uri)?, reference.stored_size);
-        match object.size().await? {
-            size if size == expected => Ok(()),
-            size => Err(store::corrupt(&object.uri, format_args!("it has {size} bytes instead of {expected}"))),
-        }
+        let failure = match object.size().await {
+            Ok(size) if size == expected => return Ok(()),
+            Ok(size) => store::corrupt(&object.uri, format_args!("it has {size} bytes instead of {expected}")),
+            Err(error) => error,
+        };
+        Err(object.unless_erased(failure).await)
     }
 }
 

@@ -26,12 +26,12 @@ pub(super) trait ConsumerHandle: Send + Sync {
     /// Polls the client, so that a long read does not cost the group membership.
     fn keep_alive(self: Arc<Self>);
 
-    /// Turns a missing object into an expired record if Kafka has dropped that too.
-    fn explain_missing(
+    /// Turns a missing object into an expired record if Kafka has dropped that too, and counts an erased one.
+    fn explain(
         self: Arc<Self>,
         epoch: AssignmentEpoch,
         question: Question,
-        missing: Error,
+        failure: Error,
     ) -> BoxFuture<'static, Error>;
 }
 
@@ -101,12 +101,12 @@ impl<C: ConsumerContext + 'static> ConsumerHandle for Shared<C> {
         }
     }
 
-    fn explain_missing(
+    fn explain(
         self: Arc<Self>,
         epoch: AssignmentEpoch,
         question: Question,
-        missing: Error,
+        failure: Error,
     ) -> BoxFuture<'static, Error> {
-        Shared::explain_missing(self, epoch, question, missing).boxed()
+        Shared::explain(self, epoch, question, failure).boxed()
     }
 }

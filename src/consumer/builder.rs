@@ -147,6 +147,7 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
             runtime,
             committing: Default::default(),
             expired: Default::default(),
+            erased: Default::default(),
         });
         shared.follow_assignment(&client);
         #[cfg(feature = "metrics")]

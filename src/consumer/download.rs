@@ -33,15 +33,24 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         });
     }
 
+    /// Counts a record that is erased or expired. Any other failure stays as it is.
+    pub(super) async fn explain(self: Arc<Self>, epoch: AssignmentEpoch, question: Question, failure: Error) -> Error {
+        match failure.kind() {
+            ErrorKind::Missing => return self.explain_missing(epoch, question, failure).await,
+            ErrorKind::Erased => {
+                tracing::info!(record = %question, "passing over a record whose payload has been erased");
+                self.erased.fetch_add(1, Ordering::Relaxed);
+                telemetry::erased_record();
+            }
+            _ => {}
+        }
+        failure
+    }
+
     /// A consumer can hold a record for hours after Kafka has dropped it. So on a missing object it asks again.
     ///
     /// Gives `missing` itself only if Kafka still holds the record.
-    pub(super) async fn explain_missing(
-        self: Arc<Self>,
-        epoch: AssignmentEpoch,
-        question: Question,
-        missing: Error,
-    ) -> Error {
+    async fn explain_missing(self: Arc<Self>, epoch: AssignmentEpoch, question: Question, missing: Error) -> Error {
         match self.lookups.ask(question).await {
             Some(Answer::Held) => missing,
             Some(Answer::Gone { log_start }) => {
@@ -83,9 +92,7 @@ fn download<C: ConsumerContext + 'static>(
             download.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the download panicked")));
         let Some(shared) = shared.upgrade() else { return };
         let result = match result {
-            Err(error) if error.kind() == ErrorKind::Missing => {
-                Err(shared.clone().explain_missing(epoch, question, error).await)
-            }
+            Err(error) => Err(shared.clone().explain(epoch, question, error).await),
             result => result,
         };
         let outcome = |Queued { record: pending, .. }: &mut Queued<Pending>| match result {
@@ -93,7 +100,7 @@ fn download<C: ConsumerContext + 'static>(
                 pending.claimed.as_mut().expect("it was downloaded").downloaded = Some(downloaded);
                 Outcome::Resolved
             }
-            Err(error) if error.kind() == ErrorKind::Expired => Outcome::Expired,
+            Err(error) if matches!(error.kind(), ErrorKind::Expired | ErrorKind::Erased) => Outcome::Expired,
             Err(error) => Outcome::Failed(RecvError::unresolved(&pending.record, error)),
         };
         shared.change(|state, _| state.buffer.prefetcher.complete(id, outcome));

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::task::Context;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use rdkafka::message::{OwnedHeaders, OwnedMessage};
 use rdkafka::{Message, Timestamp};
 use tokio::time::{Interval, MissedTickBehavior};
@@ -16,7 +16,7 @@ use super::lookup::Question;
 use super::record::Record;
 use super::resolver::Stored;
 use crate::store::{Chunks, ReadObserver};
-use crate::{ErrorKind, PayloadReader, Reference};
+use crate::{PayloadReader, Reference};
 
 /// How often a read in progress polls the Kafka client.
 const HEARTBEAT: Duration = Duration::from_millis(200);
@@ -37,12 +37,12 @@ impl LazyMessage {
     /// While the reader is being polled it keeps the consumer in its group, and the record counts as dropped
     /// only once its readers are. After a read or save that failed, or was given up as it waited, dropping does not mark the record
     /// done, and its partition's offset stays behind it: read it again, or [`ack`](Self::ack) it to pass over it.
-    /// [`Expired`](ErrorKind::Expired) is no such failure.
+    /// [`Expired`](crate::ErrorKind::Expired) and [`Erased`](crate::ErrorKind::Erased) are no such failures.
     pub fn reader(&self) -> Option<PayloadReader> {
         let stored = self.stored.as_ref().and_then(|stored| Some((stored.chunks()?, stored.size())));
         let (chunks, size) = stored.or_else(|| self.record.value_as_chunks())?;
         let chunks = match &self.acker {
-            Some(acker) => explain_if_missing(acker.clone(), Question::about(&self.record), chunks),
+            Some(acker) => explain_failure(acker.clone(), Question::about(&self.record), chunks),
             None => chunks,
         };
         let heartbeat = self.acker.clone().map(|acker| Box::new(Heartbeat { acker, timer: None }) as _);
@@ -90,6 +90,11 @@ impl LazyMessage {
     pub fn headers(&self) -> Option<&OwnedHeaders> {
         self.record.contents.headers.as_ref()
     }
+
+    /// Whether its value is in a store, in any format.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.stored.is_some()
+    }
 }
 
 /// An inline message that belongs to no consumer, for tests.
@@ -133,15 +138,8 @@ impl ReadObserver for Heartbeat {
     }
 }
 
-fn explain_if_missing(acker: Arc<Acker>, question: Question, chunks: Chunks) -> Chunks {
-    let explained = chunks.or_else(move |error| {
-        let (consumer, epoch, question) = (acker.consumer.clone(), acker.token.epoch, question.clone());
-        async move {
-            match error.kind() {
-                ErrorKind::Missing => Err(consumer.explain_missing(epoch, question, error).await),
-                _ => Err(error),
-            }
-        }
-    });
+fn explain_failure(acker: Arc<Acker>, question: Question, chunks: Chunks) -> Chunks {
+    let explained = chunks
+        .or_else(move |error| acker.consumer.clone().explain(acker.token.epoch, question.clone(), error).map(Err));
     explained.boxed()
 }

@@ -65,6 +65,12 @@ impl Question {
     }
 }
 
+impl std::fmt::Display for Question {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} [{}] at offset {}", self.topic.escape_debug(), self.partition, self.offset)
+    }
+}
+
 impl Lookups {
     pub(super) fn new(config: ClientConfig, context: SharedContext) -> Self {
         Self(Mutex::new(Phase::Unused(config, context)))

@@ -231,6 +231,11 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
         self.shared.expired.load(Ordering::Relaxed)
     }
 
+    /// How often a record's payload had been [erased](crate::operator::Erase). An eager consumer passes over such records.
+    pub fn erased_records(&self) -> u64 {
+        self.shared.erased.load(Ordering::Relaxed)
+    }
+
     /// The rdkafka context.
     pub fn context(&self) -> &Arc<C> {
         &self.context

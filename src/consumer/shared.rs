@@ -27,6 +27,7 @@ pub(super) struct Shared<C: ConsumerContext + 'static> {
     pub(super) done_when: DoneWhen,
     pub(super) runtime: Handle,
     pub(super) expired: AtomicU64,
+    pub(super) erased: AtomicU64,
     /// Keeps explicit commits in order, so that a slow one cannot move the group back.
     pub(super) committing: Mutex<()>,
 }

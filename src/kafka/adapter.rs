@@ -1,14 +1,15 @@
-//! The calls of [`Reference`] and [`PayloadStore`] that take rdkafka's types.
+//! The calls of [`Reference`], [`RecordBody`] and [`PayloadStore`] that take rdkafka's types.
 
 use std::ffi::CStr;
 
+use bytes::Bytes;
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedMessage};
 
 use super::headers;
 use crate::reference::{HEADER_NAME, HEADER_VALUE};
 use crate::store::Download;
-use crate::{PayloadStore, Reference, Result};
+use crate::{PayloadStore, RecordBody, Reference, Result};
 
 pub(crate) const MARKER: &CStr = c"claim-check";
 
@@ -23,6 +24,15 @@ impl Reference {
     /// As [`parse`](Self::parse), for a record with the [header](Self::HEADER).
     pub fn from_message(message: &impl Message) -> Result<Option<Self>> {
         message.payload().filter(|_| is_marked(message.headers())).map(Self::parse).transpose()
+    }
+}
+
+impl RecordBody {
+    /// A copy of rdkafka's headers. Unlike its own accessors, this does not panic on a name that is not UTF-8.
+    pub fn headers_from(headers: &impl Headers) -> Vec<(String, Option<Bytes>)> {
+        let copy =
+            |(name, value): (&CStr, Option<&[u8]>)| (name.to_string_lossy().into(), value.map(Bytes::copy_from_slice));
+        headers::each(&headers::to_owned(headers)).map(copy).collect()
     }
 }
 

@@ -192,6 +192,17 @@ impl Cluster {
         reader::create(&self.config, SharedContext::clone(self.handle.context()), settings)
     }
 
+    /// What another client needs to sign in the same way.
+    pub(crate) fn client_setup(&self) -> (ClientConfig, SharedContext) {
+        (self.config.clone(), SharedContext::clone(self.handle.context()))
+    }
+
+    /// With the cluster's id, which some clusters share.
+    pub(crate) async fn topic_id(&self, topic: &str) -> Result<(String, u128)> {
+        let (cluster, names) = (self.clone(), [topic.to_owned()]);
+        Ok((self.id.clone(), task::blocking(move || cluster.describe(&names)?.remove(0)).await??.id))
+    }
+
     pub(crate) fn id(&self) -> &str {
         &self.id
     }

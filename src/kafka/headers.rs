@@ -48,16 +48,20 @@ pub(crate) fn memory(headers: &OwnedHeaders) -> usize {
 
 /// What the headers add to a record's size.
 pub(crate) fn wire_size(headers: &OwnedHeaders) -> usize {
-    let size_of_header = |index: usize| {
+    each(headers).map(|(name, value)| header_size(name.count_bytes(), value.map(<[u8]>::len))).sum()
+}
+
+/// Each name and value, in order.
+pub(crate) fn each(headers: &OwnedHeaders) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
+    (0..).map_while(|index| {
         let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
-        // SAFETY: the list is alive, and on success `name` points to a C string that it owns.
+        // SAFETY: the list is borrowed, and on success it owns the C string and the `size` bytes that are pointed to.
         unsafe {
             let found =
                 rd_kafka_header_get_all(pointer(headers.as_borrowed()), index, &mut name, &mut value, &mut size) == OK;
-            found.then(|| header_size(CStr::from_ptr(name).count_bytes(), (!value.is_null()).then_some(size)))
+            found.then(|| (CStr::from_ptr(name), (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), size))))
         }
-    };
-    (0..).map_while(size_of_header).sum()
+    })
 }
 
 /// rdkafka's two header types are librdkafka's list; any other is a user's own.

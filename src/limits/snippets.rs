@@ -31,6 +31,7 @@ pub(super) fn snippets(brokers: &str, topic: &str, limit: usize, topic_limit: us
         ("Existing topic", format!("kafka-configs.sh {server} --alter --topic {topic} --add-config {topic_limit}")),
         ("Logstash input, from 7.8", format!("max_partition_fetch_bytes => {limit}")),
         ("Logstash input, up to 7.7", format!("max_partition_fetch_bytes => \"{limit}\"")),
+        ("Logstash output", format!("max_request_size => {limit}\nbuffer_memory => {}", limit.max(JAVA_BUFFER))),
         ("Filebeat, which drops larger events", format!("output.kafka.max_message_bytes: {limit}")),
     ]
     .map(|(client, text)| Snippet { client, text })

@@ -15,6 +15,7 @@ use crate::{Error, Result};
 pub(super) struct Clients {
     pub(super) objects: Arc<dyn ObjectStore>,
     pub(super) pages: Option<Arc<dyn PaginatedListStore>>,
+    pub(super) signer: Option<super::link::Signer>,
 }
 
 pub(super) struct Options {
@@ -66,7 +67,7 @@ pub(super) fn connect(url: &Url, options: &Options) -> Result<Clients> {
 
 impl From<Arc<dyn ObjectStore>> for Clients {
     fn from(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { objects, pages: None }
+        Self { objects, pages: None, signer: None }
     }
 }
 

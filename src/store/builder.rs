@@ -215,7 +215,7 @@ impl PayloadStoreBuilder {
         }
         let found_at = if self.client.is_some() { Address::parse(&self.url) } else { backend::address(&self.url) }?;
         let base = self.known_as.as_deref().map_or(Ok(found_at.clone()), Address::parse)?;
-        let Clients { objects: client, pages: paged_client } = match self.client {
+        let Clients { objects: client, pages: paged_client, signer } = match self.client {
             Some(client) => self.options.expect_none("a ready-made ObjectStore").map(|()| client.into())?,
             None => backend::connect(found_at.url(), &self.options)?,
         };
@@ -235,7 +235,7 @@ impl PayloadStoreBuilder {
             concurrency: self.concurrency.unwrap_or(default_concurrency).min(u16::MAX.into()),
             part_size: self.part_size,
             parts_in_flight: self.parts_in_flight,
-            timeouts: Timeouts::new(self.options.retry_for, self.options.stall_timeout),
+            timeouts: Arc::new(Timeouts::new(self.options.retry_for, self.options.stall_timeout)),
             max_upload_age: self.max_upload_age,
             resolve_unmarked: self.resolve_unmarked,
             check_in_threshold: self.check_in_threshold,
@@ -244,7 +244,11 @@ impl PayloadStoreBuilder {
             aborts,
         });
         let others = self.also_read.iter().flat_map(PayloadStore::locations).cloned().collect();
-        Ok(PayloadStore(Arc::new(Inner { home: Location { base, found_at, client, paged_client }, others, settings })))
+        Ok(PayloadStore(Arc::new(Inner {
+            home: Location { base, found_at, client, paged_client, signer },
+            others,
+            settings,
+        })))
     }
 }
 

@@ -1,15 +1,45 @@
 //! The marker that tells an object which was erased on purpose from one that is lost.
 
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use object_store::{ObjectStoreExt, PutPayload};
 
-use super::Object;
-use crate::{Error, ErrorKind};
+use super::address::Address;
+use super::name::{ObjectId, is_collectable};
+use super::{Object, PayloadStore};
+use crate::telemetry::Direction;
+use crate::{Error, ErrorKind, Reference, Result};
 
 /// What follows the object's name in its marker's.
 pub(super) const SUFFIX: &str = ".erased";
 
+impl PayloadStore {
+    /// The reference's object, if a producer of this topic stored it under the base that is written to.
+    pub(crate) fn offloaded_to(&self, topic: &str, reference: &Reference) -> Result<Object> {
+        let relative = self.home().base.relative(&reference.uri);
+        match relative.as_ref().and_then(ObjectId::from_path).map(|id| id.path(topic)).transpose()? {
+            Some(path) if Some(&path) == relative.as_ref() => Ok(self.object(&path)),
+            _ if is_collectable(Address::parse(reference.uri())?.path()) => Err(Error::invalid(format!(
+                "{} is outside the topic's folder: erase it through its own topic and store",
+                reference.uri
+            ))),
+            _ => Err(Error::invalid(format!("{} is a file that somebody stored themselves", reference.uri))),
+        }
+    }
+}
+
 impl Object {
+    /// Writes the marker, and only then deletes the object. Whether the store keeps versions.
+    pub(crate) async fn erase(self) -> Result<bool> {
+        let (timeouts, action) = (&self.settings.timeouts, format!("cannot erase {}", self.uri));
+        let marker = self.marker().ok_or_else(|| Error::invalid(format!("{action}: its name allows no marker")))?;
+        let mark = || timeouts.answer(&action, self.client.put(&marker, PutPayload::new()));
+        let version = timeouts.retrying(Direction::Produce, mark).await?.version;
+        match timeouts.retrying(Direction::Produce, || timeouts.answer(&action, self.client.delete(&self.path))).await {
+            Err(error) if error.kind() != ErrorKind::Missing => Err(error),
+            _ => Ok(version.is_some_and(|version| version != "null")),
+        }
+    }
+
     /// Turns the failure to find or to verify this object into [`Erased`](ErrorKind::Erased), if it has the marker.
     pub(crate) async fn unless_erased(self, failure: Error) -> Error {
         let (ErrorKind::Missing | ErrorKind::Corrupt, Some(marker)) = (failure.kind(), self.marker()) else {

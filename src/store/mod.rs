@@ -16,6 +16,7 @@ mod file;
 mod folder;
 #[cfg(feature = "hdfs")]
 mod hdfs;
+mod link;
 pub(crate) mod name;
 mod object;
 mod parts;
@@ -90,9 +91,11 @@ pub(crate) struct Location {
     client: Arc<dyn ObjectStore>,
     /// The same client, if it can list a page at a time.
     paged_client: Option<Arc<dyn PaginatedListStore>>,
+    signer: Option<link::Signer>,
 }
 
 /// [`PayloadStoreBuilder`] explains these.
+#[derive(Clone)]
 pub(crate) struct Settings {
     checksum: ChecksumAlgorithm,
     compress: bool,
@@ -101,7 +104,7 @@ pub(crate) struct Settings {
     pub(crate) concurrency: usize,
     part_size: usize,
     parts_in_flight: usize,
-    timeouts: Timeouts,
+    timeouts: Arc<Timeouts>,
     pub(crate) max_upload_age: Duration,
     pub(crate) resolve_unmarked: bool,
     check_in_threshold: usize,
@@ -177,7 +180,7 @@ impl PayloadStore {
     ///
     /// As [`open`](Self::open); [`TooLarge`](ErrorKind::TooLarge) past `max_payload_size`, before any
     /// request; else [`Missing`](ErrorKind::Missing), [`Denied`](ErrorKind::Denied),
-    /// [`Unavailable`](ErrorKind::Unavailable) or [`Corrupt`](ErrorKind::Corrupt).
+    /// [`Unavailable`](ErrorKind::Unavailable), [`Corrupt`](ErrorKind::Corrupt) or [`Erased`](ErrorKind::Erased).
     pub async fn fetch(&self, reference: &Reference) -> Result<Bytes> {
         Ok(Download::new(self, reference.clone())?.to_vec().await?.into())
     }
@@ -265,6 +268,20 @@ impl PayloadStore {
             return Err(Error::invalid(format!("{address} is an offloaded payload, and {why}")));
         }
         download::describe_existing(self.object_at(location, &relative), budget, |bytes| progress.advance(bytes)).await
+    }
+
+    /// The same store, which applies these encodings on top of its own.
+    pub(crate) fn also_encoding(&self, zstd: bool, age: bool) -> Self {
+        let (Inner { home, others, .. }, mut settings) = (&*self.0, self.settings().clone());
+        settings.compress |= zstd;
+        settings.encrypt |= age;
+        Self(Arc::new(Inner { home: home.clone(), others: others.clone(), settings: Arc::new(settings) }))
+    }
+
+    /// Whether the other store writes where this one reads, by either's name for the place.
+    pub(crate) fn has_base_of(&self, other: &Self) -> bool {
+        let names = |it: &Location| [it.base.url().clone(), it.found_at.url().clone()];
+        self.locations().flat_map(names).any(|name| names(other.home()).contains(&name))
     }
 
     fn locations(&self) -> impl Iterator<Item = &Location> {

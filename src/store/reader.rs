@@ -138,7 +138,7 @@ impl PayloadReader {
 }
 
 fn is_owed(failure: Option<&Error>) -> bool {
-    failure.is_some_and(|error| error.kind() != ErrorKind::Expired)
+    failure.is_some_and(|error| !matches!(error.kind(), ErrorKind::Expired | ErrorKind::Erased))
 }
 
 impl AsyncBufRead for PayloadReader {

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import confluent_kafka
-from s3_connector import S3Consumer, S3Producer
-
 import kafka_claim_check
+from s3_connector import S3Consumer, S3Producer
 
 KAFKA = {"bootstrap.servers": "127.0.0.1:9092"}
 

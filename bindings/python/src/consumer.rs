@@ -207,6 +207,10 @@ impl Consumer {
         Ok(either!(self.client.get()?, it => it.skip(&record.0)))
     }
 
+    fn erased_records(&self) -> PyResult<u64> {
+        Ok(either!(self.client.get()?, it => it.erased_records()))
+    }
+
     fn health(&self, py: Python<'_>) -> PyResult<Vec<Health>> {
         let describe = |health: kafka_claim_check::PartitionHealth| {
             let seconds = health.state.stuck_for().as_secs_f64();

@@ -8,14 +8,13 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use rdkafka::error::KafkaError;
-use rdkafka::message::{Headers, OwnedHeaders};
 use rdkafka::util::Timeout;
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::errors::{self, Failure};
 
 pub(crate) type GivenHeaders = Vec<(String, Option<PyBackedBytes>)>;
-pub(crate) type PyHeader<'py> = (String, Option<Bound<'py, PyBytes>>);
+pub(crate) type HeaderList = Vec<(String, Option<Blob>)>;
 
 /// Each topic, partition and offset.
 pub(crate) type Partitions = Vec<(String, i32, i64)>;
@@ -33,15 +32,8 @@ impl<'py> IntoPyObject<'py> for Blob {
     }
 }
 
-pub(crate) fn header_list(headers: &OwnedHeaders) -> impl Iterator<Item = (String, Option<&[u8]>)> {
-    headers.iter().map(|header| (header.key.to_owned(), header.value))
-}
-
-pub(crate) fn to_python<'py, 'a>(
-    py: Python<'py>,
-    headers: impl Iterator<Item = (String, Option<&'a [u8]>)>,
-) -> Vec<PyHeader<'py>> {
-    headers.map(|(name, value)| (name, value.map(|value| PyBytes::new(py, value)))).collect()
+pub(crate) fn to_python(headers: impl IntoIterator<Item = (String, Option<Bytes>)>) -> HeaderList {
+    headers.into_iter().map(|(name, value)| (name, value.map(Blob))).collect()
 }
 
 pub(crate) fn to_list(partitions: &Partitions) -> PyResult<TopicPartitionList> {

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use kafka_claim_check::{Error, ErrorKind, RecvError, SendError};
+use kafka_claim_check::{Error, ErrorKind, RecordBody, RecvError, SendError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rdkafka::Message;
 
-use crate::convert::{header_list, to_python};
+use crate::convert::{HeaderList, to_python};
 
 /// An error that can be made and moved without the GIL.
 pub(crate) struct Failure {
@@ -80,8 +80,8 @@ impl Unresolved {
         self.0.record()?.payload()
     }
 
-    fn headers<'py>(&self, py: Python<'py>) -> Option<Vec<crate::convert::PyHeader<'py>>> {
-        Some(to_python(py, header_list(self.0.record()?.headers()?)))
+    fn headers(&self) -> Option<HeaderList> {
+        Some(to_python(RecordBody::headers_from(self.0.record()?.headers()?)))
     }
 }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kafka_claim_check::bytes::Bytes;
-use kafka_claim_check::{AnyMessage, ClaimCheckMessage, ErrorKind, LazyMessage, PayloadReader};
+use kafka_claim_check::{AnyMessage, ClaimCheckMessage, ErrorKind, LazyMessage, PayloadReader, RecordBody};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
 use rdkafka::Timestamp;
 use tokio::io::AsyncBufReadExt;
 
-use crate::convert::{Blob, PyHeader, header_list, to_python};
+use crate::convert::{Blob, HeaderList, to_python};
 use crate::errors::{self, Failure};
 use crate::operation::Operation;
 use crate::process::{Local, Process};
@@ -104,8 +104,8 @@ impl Message {
         Ok(self.envelope()?.key)
     }
 
-    fn headers<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<PyHeader<'py>>>> {
-        Ok(self.envelope()?.headers.map(|headers| to_python(py, header_list(headers))))
+    fn headers(&self) -> PyResult<Option<HeaderList>> {
+        Ok(self.envelope()?.headers.map(RecordBody::headers_from).map(to_python))
     }
 
     fn topic(&self) -> PyResult<&str> {
@@ -155,6 +155,11 @@ impl Message {
 
 #[pymethods]
 impl Reference {
+    #[new]
+    fn new(value: &[u8]) -> PyResult<Self> {
+        kafka_claim_check::Reference::parse(value).map(Self).map_err(errors::raise)
+    }
+
     #[getter]
     fn uri(&self) -> &str {
         self.0.uri()

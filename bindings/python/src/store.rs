@@ -10,8 +10,9 @@ use kafka_claim_check::{PayloadStore, PayloadStoreBuilder, RecordBody};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
-use crate::convert::{Blob, GivenHeaders};
+use crate::convert::{Blob, GivenHeaders, duration, to_python};
 use crate::errors::raise;
+use crate::message::Reference;
 use crate::operation::Operation;
 use crate::process::{Local, Process};
 
@@ -51,8 +52,7 @@ impl Store {
         builder = settings.threshold.into_iter().fold(builder, PayloadStoreBuilder::check_in_threshold);
         builder = settings.max_payload_size.into_iter().fold(builder, PayloadStoreBuilder::max_payload_size);
         builder = settings.concurrency.into_iter().fold(builder, PayloadStoreBuilder::concurrency);
-        builder =
-            crate::convert::duration(settings.retry_for).into_iter().fold(builder, PayloadStoreBuilder::retry_for);
+        builder = duration(settings.retry_for).into_iter().fold(builder, PayloadStoreBuilder::retry_for);
         for other in also_read {
             builder = builder.also_read(other.0.get()?.clone());
         }
@@ -63,6 +63,11 @@ impl Store {
         let store = self.0.get()?.clone();
         let check = async move { Ok(if read_only { store.check_read_only().await } else { store.check().await }?) };
         Ok(Operation::new(self.0.process, check))
+    }
+
+    fn link(&self, reference: Reference, seconds: f64) -> PyResult<Operation> {
+        let (store, expires) = (self.0.get()?.clone(), duration(Some(seconds)).unwrap_or_default());
+        Ok(Operation::new(self.0.process, async move { Ok(store.link(&reference.0, expires).await?) }))
     }
 
     fn check_in_all(&self, topic: String, records: Vec<GivenBody>) -> PyResult<Batch> {
@@ -81,8 +86,7 @@ impl Batch {
         let results = self.0.get()?.clone();
         Ok(Operation::new(self.0.process, async move {
             let Some(record) = results.lock().await.next().await.transpose()? else { return Ok(None) };
-            let headers = Vec::from_iter(record.headers.into_iter().map(|(name, value)| (name, value.map(Blob))));
-            Ok(Some((record.value.map(Blob), headers)))
+            Ok(Some((record.value.map(Blob), to_python(record.headers))))
         }))
     }
 }

@@ -2,6 +2,7 @@ import asyncio
 import dataclasses
 import os
 import subprocess
+import urllib.request
 from pathlib import Path
 
 import aiokafka
@@ -96,3 +97,24 @@ def test_confluent_kafka_and_aiokafka_exchange_payloads(real):
     consumer.assign([confluent_kafka.TopicPartition(real.name, 0, 0)])
     batch = [(message.value(), message.headers()) for message in consumer.consume(2, 30)]
     assert list(real.store.check_out_all(batch)) == [(payload(2 * MIB), [])] * 2
+
+
+def test_a_link_opens_and_an_erased_record_is_passed_over(real):
+    real.fill(500, 501)
+    output_of(
+        ROOT / "target/debug/claim-check",
+        "erase",
+        "--at",
+        "0:0",
+        "--delete",
+        "-b",
+        BROKER,
+        "-t",
+        real.name,
+        "--store",
+        real.store.url,
+    )
+    with real.assigned(Consumer) as consumer:
+        reference = consumer.poll(30).reference()
+        assert consumer.erased_records() == 1
+    assert urllib.request.urlopen(real.store.link(reference, 60)).read() == payload(501)

@@ -16,6 +16,7 @@ use crate::cursor::{Cursor, RangeArgs};
 use crate::format::FormatArgs;
 use crate::kafka::KafkaArgs;
 use crate::output::{self, ClosedPipe, Output, position, printable};
+use crate::sign_in::SignIn;
 use crate::signal::unless_stopped;
 use crate::store::StoreArgs;
 
@@ -37,7 +38,7 @@ pub struct Consume {
     #[arg(short = 'G', long, conflicts_with = "partition")]
     group: Option<String>,
 
-    /// Warn and go on at a record whose object is missing, corrupt or outside the store
+    /// Warn and go on at a record whose object is missing, corrupt or outside the store. To free a stuck group, use `status` and `erase`
     #[arg(long)]
     skip_unresolvable: bool,
 
@@ -73,25 +74,25 @@ impl Consume {
         }
     }
 
-    async fn connect(&self) -> Result<(LazyConsumer, Cursor)> {
+    async fn connect(&self) -> Result<(LazyConsumer<SignIn>, Cursor)> {
         let (config, topic) = (self.range.config(&self.kafka, self.group.as_deref())?, &self.kafka.topic);
         let bakdata = self.format.bakdata()?;
         let kafka = self.kafka.connect(&config, self.range.partition);
         let ((cluster, partitions), ()) = tokio::try_join!(kafka, self.store.check_read_only())?;
 
-        let mut builder = ClaimCheckConsumer::builder(&config, self.store.builder()?.build()?);
+        let mut builder = ClaimCheckConsumer::builder_with_context(&config, SignIn, self.store.builder()?.build()?);
         if let Some(bakdata) = bakdata {
             builder = builder.bakdata(bakdata);
         }
         let consumer = builder.build_lazy()?;
         match self.group {
             Some(_) => consumer.subscribe(&[topic])?,
-            None => consumer.assign(&self.range.starts(topic, &partitions)?)?,
+            None => consumer.assign(&self.range.starts(&cluster, topic, &partitions).await?)?,
         }
         Ok((consumer, self.range.cursor(cluster, topic, self.group.is_some())))
     }
 
-    async fn read(&self, consumer: &LazyConsumer, mut cursor: Cursor, output: &mut Output) -> Result<()> {
+    async fn read(&self, consumer: &LazyConsumer<SignIn>, mut cursor: Cursor, output: &mut Output) -> Result<()> {
         while cursor.wants_more() {
             match (consumer.recv().await, &self.out) {
                 (Ok(message), Some(folder)) => self.save(&message, folder, output).await?,
@@ -123,8 +124,9 @@ impl Consume {
 
         let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
         let key = message.key().map(String::from_utf8_lossy);
-        let json =
+        let mut json =
             json!({ "topic": topic, "partition": partition, "offset": offset, "key": key, "size": size, "file": file });
+        json["headers"] = output::headers(message.headers());
         let place = file.as_deref().map_or("tombstone".into(), printable);
         output.result(&format!("{}\t{place}", name(message)), json).await
     }
@@ -151,7 +153,7 @@ impl Consume {
         Ok(())
     }
 
-    fn skip(&self, consumer: &LazyConsumer, error: RecvError) -> Result<()> {
+    fn skip(&self, consumer: &LazyConsumer<SignIn>, error: RecvError) -> Result<()> {
         let name = error.record().map(|record| position(record.topic(), record.partition(), record.offset()));
         self.skip_if_ignored(&name.unwrap_or_default(), error.clone().into())?;
         consumer.skip(&error);
@@ -160,11 +162,12 @@ impl Consume {
 
     /// Warns of a record that may be passed over, and fails at any other.
     fn skip_if_ignored(&self, name: &str, error: Error) -> Result<()> {
-        use ErrorKind::{Corrupt, Expired, Malformed, Missing, OutsideStore, Unsupported};
+        use ErrorKind::{Corrupt, Erased, Expired, Malformed, Missing, OutsideStore, Unsupported};
 
         match error.kind() {
             // Kafka has dropped the record too, so a slower reader would never have seen it.
             Expired => {}
+            Erased => {}
             Missing | Corrupt | OutsideStore | Malformed | Unsupported if self.skip_unresolvable => {}
             Missing | Corrupt | OutsideStore | Malformed | Unsupported => {
                 return Err(error)

@@ -1,12 +1,15 @@
 //! Which records to read: where to start, and when to stop.
 
 use std::collections::HashSet;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
+use chrono::DateTime;
 use clap::{Args, value_parser};
 use kafka_claim_check::Cluster;
+use kafka_claim_check::operator::Start;
 use kafka_claim_check::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use kafka_claim_check::rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use kafka_claim_check::rdkafka::{ClientConfig, TopicPartitionList};
 
 use crate::Usage;
 use crate::kafka::KafkaArgs;
@@ -21,13 +24,13 @@ pub struct RangeArgs {
     #[arg(short, long, value_parser = value_parser!(i32).range(0..))]
     pub partition: Option<i32>,
 
-    /// Start each partition at: beginning, end, an offset, or -N for its last N records [default: beginning]
+    /// Start each partition at: beginning, end, an offset, -N for its last N records, or s@TIME (milliseconds or RFC 3339) [default: beginning]
     #[arg(short, long, allow_negative_numbers = true, value_parser = offset)]
-    offset: Option<Offset>,
+    pub offset: Option<Start>,
 
     /// Stop after this many records
     #[arg(short, long)]
-    count: Option<u64>,
+    pub count: Option<u64>,
 
     /// Stop at the end of the topic
     #[arg(short, long)]
@@ -53,23 +56,19 @@ impl RangeArgs {
             config.set("group.id", group);
         }
         let reset = match (self.offset, group) {
-            (Some(Offset::Beginning), _) => "earliest",
-            (Some(Offset::End), _) => "latest",
+            (Some(Start::Beginning), _) => "earliest",
+            (Some(Start::End), _) => "latest",
             (Some(_), Some(_)) => bail!(Usage("a group resumes where it left off: with -G, -o is beginning or end")),
             // Otherwise an offset that the partition does not have would start it from the beginning.
-            (Some(Offset::Offset(_)), None) => "error",
+            (Some(Start::Offset(_)), None) => "error",
             _ => return Ok(config),
         };
         config.set("auto.offset.reset", reset);
         Ok(config)
     }
 
-    pub fn starts(&self, topic: &str, partitions: &[i32]) -> Result<TopicPartitionList> {
-        let mut starts = TopicPartitionList::new();
-        for &partition in partitions {
-            starts.add_partition_offset(topic, partition, self.offset.unwrap_or(Offset::Beginning))?;
-        }
-        Ok(starts)
+    pub async fn starts(&self, cluster: &Cluster, topic: &str, partitions: &[i32]) -> Result<TopicPartitionList> {
+        Ok(self.offset.unwrap_or_default().assignment(cluster, topic, partitions).await?)
     }
 
     pub fn cursor(&self, cluster: Cluster, topic: &str, in_group: bool) -> Cursor {
@@ -108,15 +107,20 @@ impl Cursor {
     }
 }
 
-fn offset(text: &str) -> Result<Offset> {
-    // librdkafka packs "from the end" into the offsets below -2000.
-    const FURTHEST_BACK: i64 = i64::MIN / 2;
-    Ok(match text.trim().to_ascii_lowercase().as_str() {
-        "beginning" => Offset::Beginning,
-        "end" => Offset::End,
-        number => match number.parse::<i64>().context("expected beginning, end or a number")? {
-            back @ ..0 => Offset::OffsetTail(-back.max(FURTHEST_BACK)),
-            offset => Offset::Offset(offset),
+fn offset(text: &str) -> Result<Start> {
+    let text = text.trim().to_ascii_uppercase();
+    Ok(match (&*text, text.strip_prefix("S@")) {
+        ("BEGINNING", _) => Start::Beginning,
+        ("END", _) => Start::End,
+        (_, Some(time)) => Start::Time(match time.parse::<u64>() {
+            Ok(millis) => UNIX_EPOCH + Duration::from_millis(millis.min(i64::MAX.cast_unsigned())),
+            Err(_) => DateTime::parse_from_rfc3339(time)
+                .context("expected milliseconds, or a time such as 2026-01-31T09:00:00Z")?
+                .into(),
+        }),
+        (number, None) => match number.parse::<i64>().context("expected beginning, end, a number or s@TIME")? {
+            back @ ..0 => Start::Last(back.unsigned_abs()),
+            offset => Start::Offset(offset),
         },
     })
 }

@@ -198,7 +198,7 @@ fn foreign(Collected { foreign, foreign_days, .. }: &Collected) -> Option<String
     ))
 }
 
-fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     let is_bare_m = |unit: &str| unit.trim() == "M";
     ensure!(!text.split(char::is_numeric).any(is_bare_m), "M could be minutes or months: write 5m or 30d");
     Ok(humantime::parse_duration(&text.to_lowercase())?)

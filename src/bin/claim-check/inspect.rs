@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::cursor::RangeArgs;
 use crate::kafka::KafkaArgs;
 use crate::output::{self, Output, position, printable};
+use crate::sign_in::SignIn;
 use crate::signal::unless_stopped;
 
 const EXAMPLES: &str = "\
@@ -43,8 +44,9 @@ impl Inspect {
         self.range.exit = !self.follow;
         let (config, topic) = (self.range.config(&self.kafka, None)?, &self.kafka.topic);
         let (cluster, partitions) = self.kafka.connect(&config, self.range.partition).await?;
-        let (starts, mut cursor) = (self.range.starts(topic, &partitions)?, self.range.cursor(cluster, topic, false));
-        let consumer: StreamConsumer = config.create()?;
+        let starts = self.range.starts(&cluster, topic, &partitions).await?;
+        let mut cursor = self.range.cursor(cluster, topic, false);
+        let consumer: StreamConsumer<SignIn> = config.create_with_context(SignIn)?;
         consumer.assign(&starts)?;
 
         let mut status = ExitCode::SUCCESS;
@@ -81,6 +83,7 @@ impl Inspect {
             "offset": offset,
             "timestamp": record.timestamp().to_millis(),
             "key": record.key().map(String::from_utf8_lossy),
+            "headers": output::headers(record.headers()),
         });
         let (kind, size, place) = match (reference, record.payload()) {
             (Ok(Some(reference)), _) => ("stored", Some(reference.size()), self.stored(&reference, &mut json)),

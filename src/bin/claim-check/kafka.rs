@@ -7,10 +7,10 @@ use clap::Args;
 use kafka_claim_check::Cluster;
 use kafka_claim_check::rdkafka::ClientConfig;
 
+use crate::sign_in::{self, SignIn};
 use crate::{Usage, properties};
 
 const BROKERS: &str = "bootstrap.servers";
-const BROKERS_ALIAS: &str = "metadata.broker.list";
 
 #[derive(Args)]
 #[command(next_help_heading = "Kafka")]
@@ -34,7 +34,7 @@ pub struct ClusterArgs {
     #[arg(short = 'X', long = "property", value_name = "NAME=VALUE")]
     properties: Vec<String>,
 
-    /// A file of librdkafka properties, one NAME=VALUE to a line
+    /// A file of properties, as kcat or Kafka's Java client reads it
     #[arg(short = 'F', long = "config", value_name = "FILE")]
     property_files: Vec<PathBuf>,
 }
@@ -42,26 +42,39 @@ pub struct ClusterArgs {
 impl ClusterArgs {
     /// `defaults` give way to the user's properties. Call it once: a file may be a pipe.
     pub fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
-        let mut config: ClientConfig = defaults.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        for file in &self.property_files {
-            config.extend(properties::from_file(file)?);
-        }
-        config.extend(properties::from_arguments(&self.properties)?);
-        if let Some(brokers) = &self.brokers {
-            config.remove(BROKERS_ALIAS).set(BROKERS, brokers);
-        }
-        if config.get(BROKERS).or(config.get(BROKERS_ALIAS)).is_none() {
-            return Err(Usage("name the brokers with -b, or with bootstrap.servers in the file of -F").into());
-        }
-        Ok(config)
+        config(defaults, &self.property_files, &self.properties, self.brokers.as_deref())
     }
+}
+
+/// Each source overrides those before it.
+pub fn config(
+    defaults: &[(&str, &str)],
+    files: &[PathBuf],
+    arguments: &[String],
+    brokers: Option<&str>,
+) -> Result<ClientConfig> {
+    let mut config: ClientConfig = defaults.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    for file in files {
+        config.extend(properties::from_file(file)?);
+    }
+    config.extend(properties::from_arguments(arguments)?);
+    config.extend(brokers.map(|brokers| (BROKERS.into(), brokers.into())));
+    if config.get(BROKERS).is_none() {
+        return Err(Usage("name the brokers with -b, or with bootstrap.servers in the file of -F").into());
+    }
+    sign_in::prepare(&mut config)?;
+    Ok(config)
+}
+
+pub async fn connect(config: &ClientConfig) -> Result<Cluster> {
+    Ok(Cluster::connect_with_context(config, SignIn).await?)
 }
 
 impl KafkaArgs {
     /// Fails soon and with the cause, where a client would go on trying.
     /// Gives the topic's partitions, or the one asked for.
     pub async fn connect(&self, config: &ClientConfig, partition: Option<i32>) -> Result<(Cluster, Vec<i32>)> {
-        let cluster = Cluster::connect(config).await?;
+        let cluster = connect(config).await?;
         let all = cluster.partitions(&self.topic).await?;
         cluster.check_leaders(&self.topic).await?;
         let Some(partition) = partition else { return Ok((cluster, all)) };

@@ -4,11 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
-use kafka_claim_check::Cluster;
 use kafka_claim_check::limits::{self, Finding, Raised, Report, Scope, Snippet, Verdict};
 use serde_json::{Value, json};
 
-use crate::kafka::KafkaArgs;
+use crate::kafka::{self, KafkaArgs};
 use crate::output::{Output, printable};
 use crate::properties;
 
@@ -47,6 +46,10 @@ pub struct Check {
     /// A librdkafka property that only the consumer has
     #[arg(long, value_name = "NAME=VALUE")]
     consumer: Vec<String>,
+
+    /// Exit with 0 if nothing fails, even if the brokers do not show some of their settings
+    #[arg(long)]
+    accept_unchecked: bool,
 
     #[command(flatten)]
     kafka: KafkaArgs,
@@ -97,7 +100,7 @@ impl Check {
         producer.extend(properties::from_arguments(&self.producer)?);
         consumer.extend(properties::from_arguments(&self.consumer)?);
         let check = limits::Check::new(topic, size).producer(&producer).consumer(&consumer);
-        let report = check.run(&Cluster::connect(&config).await?).await?;
+        let report = check.run(&kafka::connect(&config).await?).await?;
 
         let mut paragraphs = vec![table(&report.findings), self.conclusion(&report)];
         paragraphs.extend(report.snippets.iter().map(snippet_text));
@@ -111,7 +114,7 @@ impl Check {
             "snippets": Value::from_iter(report.snippets.iter().map(snippet_json)),
         });
         output.report(&paragraphs.join("\n\n"), json).await?;
-        Ok(report.verdict().passes())
+        Ok(report.verdict().passes() || (self.accept_unchecked && report.verdict() == Verdict::Unknown))
     }
 
     fn conclusion(&self, report: &Report) -> String {
@@ -135,7 +138,7 @@ impl Check {
 
 impl Raise {
     async fn run(self, mut output: Output) -> Result<bool> {
-        let (cluster, topic) = (Cluster::connect(&self.kafka.cluster.config(&[])?).await?, &self.kafka.topic);
+        let (cluster, topic) = (kafka::connect(&self.kafka.cluster.config(&[])?).await?, &self.kafka.topic);
         let mut raise = limits::Raise::new(topic, self.size).create(self.create).dry_run(self.dry_run);
         if let Some(partitions) = self.partitions {
             raise = raise.partitions(partitions);

@@ -2,16 +2,22 @@
 
 mod completions;
 mod consume;
+mod copy;
 mod cursor;
+mod erase;
 mod format;
 mod gc;
 mod inspect;
+mod java_client;
 mod kafka;
 mod limits;
+mod link;
 mod output;
 mod produce;
 mod properties;
+mod sign_in;
 mod signal;
+mod status;
 mod store;
 mod topics;
 mod verify;
@@ -20,7 +26,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -33,6 +39,7 @@ Examples:
   claim-check produce -b localhost:9092 -t videos --store s3://bucket/payloads holiday.mp4
   claim-check consume -b localhost:9092 -t videos --store s3://bucket/payloads --out downloads -e
   claim-check inspect -b localhost:9092 -t videos
+  claim-check status -b localhost:9092 -t videos --store s3://bucket/payloads -G viewers
   claim-check limits check -b localhost:9092 -t images --size 5MB
   claim-check gc -b localhost:9092 -t videos --store s3://bucket/payloads --no-copies --delete
 
@@ -59,6 +66,10 @@ enum Command {
     Produce(produce::Produce),
     Consume(consume::Consume),
     Inspect(inspect::Inspect),
+    Status(status::Status),
+    Erase(erase::Erase),
+    Copy(copy::Copy),
+    Link(link::Link),
     #[command(subcommand)]
     Limits(limits::Limits),
     Verify(verify::Verify),
@@ -96,6 +107,10 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
             Command::Produce(command) => command.run(output).await,
             Command::Consume(command) => command.run(output).await,
             Command::Inspect(command) => command.run(output).await,
+            Command::Status(command) => command.run(output).await,
+            Command::Erase(command) => command.run(output).await,
+            Command::Copy(command) => command.run(output).await,
+            Command::Link(command) => command.run(output).await,
             Command::Limits(command) => command.run(output).await,
             Command::Verify(command) => command.run(output).await,
             Command::Gc(command) => command.run(output).await,
@@ -123,4 +138,10 @@ impl std::error::Error for Usage {}
 fn size(text: &str) -> Result<usize> {
     ensure!(!text.contains('.') || text.contains(char::is_alphabetic), "a fraction needs a unit, as in 1.5MB");
     Ok(parse_size::parse_size(text)?.try_into()?)
+}
+
+/// Reads `0:1234`.
+fn partition_and_offset(text: &str) -> Result<(i32, i64)> {
+    let (partition, offset) = text.split_once(':').context("expected PARTITION:OFFSET, as in 0:1234")?;
+    Ok((partition.trim().parse::<u32>()?.try_into()?, offset.trim().parse::<u64>()?.try_into()?))
 }

@@ -7,9 +7,11 @@ use std::{fmt, iter};
 
 use anyhow::Result;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use kafka_claim_check::RecordBody;
 use kafka_claim_check::cleanup::Progress;
 use kafka_claim_check::rdkafka::error::KafkaError;
-use serde_json::Value;
+use kafka_claim_check::rdkafka::message::Headers;
+use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, Stdout};
 
 /// Standard output. It is asynchronous so that Ctrl-C works while a pipe is full.
@@ -77,14 +79,22 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
         .map(ToString::to_string)
         .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
     // The library's advice names its own options.
-    ["adopt", "also_read", "ignore", "known_as", "no_copies"].iter().fold(text.unwrap_or_default(), |text, option| {
-        text.replace(&format!("`{option}`"), &format!("--{}", option.replace('_', "-")))
-    })
+    ["adopt", "also_read", "ignore", "known_as", "no_copies", "resolve_unmarked"]
+        .iter()
+        .fold(text.unwrap_or_default(), |text, option| {
+            text.replace(&format!("`{option}`"), &format!("--{}", option.replace('_', "-")))
+        })
 }
 
 /// How a record is named, in a line of output and as a file.
 pub fn position(topic: &str, partition: i32, offset: i64) -> String {
     format!("{topic}-{partition}-{offset}")
+}
+
+/// Each header as a pair of its name and its value.
+pub fn headers(headers: Option<&impl Headers>) -> Value {
+    let headers = headers.map(RecordBody::headers_from).unwrap_or_default();
+    headers.iter().map(|(name, value)| json!([name, value.as_deref().map(String::from_utf8_lossy)])).collect()
 }
 
 /// Text that cannot steer a terminal or start a new line.
@@ -102,10 +112,16 @@ pub fn progress(name: &str, bytes: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_message(printable(name)).with_finish(ProgressFinish::AndClear)
 }
 
-/// Like [`progress`], for `gc` and `verify`.
-pub fn cleanup_progress() -> impl Fn(Progress) + Send + Sync {
+/// Like [`progress`], for work of unknown length.
+pub fn spinner() -> ProgressBar {
     let line = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     line.enable_steady_tick(Duration::from_millis(200));
+    line
+}
+
+/// A [`spinner`] for `gc`, `verify` and `erase`.
+pub fn cleanup_progress() -> impl Fn(Progress) + Send + Sync {
+    let line = spinner();
     move |progress| {
         line.set_message(match progress {
             Progress::Scanned(records) => format!("scanned {records} records"),

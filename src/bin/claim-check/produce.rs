@@ -18,6 +18,7 @@ use crate::Usage;
 use crate::format::FormatArgs;
 use crate::kafka::KafkaArgs;
 use crate::output::{self, Output, position, printable};
+use crate::sign_in::SignIn;
 use crate::signal::{slow_to_end, unless_stopped};
 use crate::store::StoreArgs;
 
@@ -121,11 +122,11 @@ impl Produce {
         Ok(metadata.is_file().then_some(metadata.len()))
     }
 
-    async fn connect(&self) -> Result<ClaimCheckProducer> {
+    async fn connect(&self) -> Result<ClaimCheckProducer<SignIn>> {
         let (mut config, bakdata) = (self.kafka.cluster.config(&[DELIVERY_TIMEOUT])?, self.format.bakdata()?);
         // An application's file of properties may have it, and using it would fence that application off.
         config.remove("transactional.id");
-        if config.get("acks").or(config.get("request.required.acks")) == Some("0") {
+        if config.get("acks") == Some("0") {
             bail!(Usage("with acks=0 there is no telling whether a file was sent"));
         }
         let store_works =
@@ -133,7 +134,7 @@ impl Produce {
         tokio::try_join!(self.kafka.connect(&config, self.partition), store_works)?;
 
         let store = self.store.builder()?.compress(self.compress).encrypt(self.encrypt).build()?;
-        let mut builder = ClaimCheckProducer::builder(config.create()?, store);
+        let mut builder = ClaimCheckProducer::builder(config.create_with_context(SignIn)?, store);
         if let Some(threshold) = self.threshold {
             builder = builder.threshold(threshold);
         }
@@ -143,7 +144,12 @@ impl Produce {
         Ok(builder.build()?)
     }
 
-    async fn enqueue(&self, producer: &ClaimCheckProducer, file: &Path, size: Option<u64>) -> Result<DeliveryFuture> {
+    async fn enqueue(
+        &self,
+        producer: &ClaimCheckProducer<SignIn>,
+        file: &Path,
+        size: Option<u64>,
+    ) -> Result<DeliveryFuture> {
         let payload = match size {
             Some(_) => Payload::file(file),
             None if self.existing => Payload::existing(file.to_string_lossy()),

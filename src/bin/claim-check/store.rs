@@ -57,7 +57,7 @@ impl StoreArgs {
     }
 
     /// A transfer rides out an outage. At the start, someone is waiting to hear of a wrong address.
-    fn impatient(&self) -> Result<PayloadStore> {
+    pub fn impatient(&self) -> Result<PayloadStore> {
         Ok(self.builder()?.retry_for(Duration::from_secs(2)).stall_timeout(Duration::from_secs(10)).build()?)
     }
 }

@@ -6,7 +6,7 @@ use kafka_claim_check::cleanup::Report;
 use kafka_claim_check::{Cluster, Error};
 use serde_json::json;
 
-use crate::kafka::ClusterArgs;
+use crate::kafka::{self, ClusterArgs};
 use crate::output::{Output, describe, note, printable};
 
 #[derive(Args)]
@@ -39,7 +39,7 @@ impl TopicsArgs {
 
     /// A single topic that must exist is checked at once, to fail soon and with the cause.
     pub async fn connect(&self, must_exist: bool) -> Result<Cluster> {
-        let cluster = Cluster::connect(&self.cluster.config(&[])?).await?;
+        let cluster = kafka::connect(&self.cluster.config(&[])?).await?;
         if let Some(topic) = self.single().filter(|_| must_exist) {
             cluster.check_leaders(topic).await?;
         }

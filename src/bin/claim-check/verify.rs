@@ -91,6 +91,11 @@ fn summary(topics: &[&Verified]) -> (String, Value) {
         text += &format!(", and {unchecked} records in bakdata's format were not checked");
         json["unchecked"] = json!(unchecked);
     }
+    let erased: u64 = topics.iter().map(|verified| verified.erased).sum();
+    if erased > 0 {
+        text += &format!(", and {erased} have been erased");
+        json["erased"] = json!(erased);
+    }
     let unmarked: u64 = topics.iter().map(|verified| verified.unmarked).sum();
     if unmarked > 0 {
         text += &format!(", and {unmarked} records look like references but lack the header (see --resolve-unmarked)");

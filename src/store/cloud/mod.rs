@@ -11,7 +11,10 @@ mod timings;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::{BackoffConfig, RetryConfig};
+use futures::FutureExt;
+use object_store::list::PaginatedListStore;
+use object_store::signer::Signer;
+use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 use url::Url;
 
 use super::backend::{Clients, Options};
@@ -33,7 +36,7 @@ macro_rules! configure {
 macro_rules! build {
     ($builder:expr, $url:expr) => {
         match $builder.build().map(Arc::new) {
-            Ok(store) => Ok(Clients { objects: store.clone(), pages: Some(store) }),
+            Ok(store) => Ok(clients(store)),
             Err(error) => Err(Error::invalid(format!("cannot set up {}: {error}", $url))),
         }
     };
@@ -84,6 +87,15 @@ pub(super) fn gcs(url: &Url, options: &Options) -> Result<Clients> {
     ]];
     let settings = Settings::read("GOOGLE_", &options.named, ALTERNATIVES)?;
     build!(configure!(object_store::gcp::GoogleCloudStorageBuilder::new(), url, settings, options), url)
+}
+
+fn clients(store: Arc<impl ObjectStore + PaginatedListStore + Signer>) -> Clients {
+    let (objects, pages) = (store.clone(), store.clone());
+    let sign = move |path, expires| {
+        let store = store.clone();
+        async move { store.signed_url(::http::Method::GET, &path, expires).await }.boxed()
+    };
+    Clients { objects, pages: Some(pages), signer: Some(Arc::new(sign)) }
 }
 
 fn retry(retry_for: Duration) -> RetryConfig {

@@ -46,6 +46,8 @@ pub(crate) enum File {
         path: Path,
     },
     Note(Day, Writer),
+    /// The marker of an erased object.
+    Marker(ObjectId, Path),
 }
 
 impl PayloadStore {
@@ -157,6 +159,10 @@ impl Folder {
     fn recognize(&self, path: Path, size: u64) -> Option<File> {
         if let Some(id) = ObjectId::from_path(&path) {
             return Some(File::Object { id, size });
+        }
+        let erased = path.as_ref().strip_suffix(super::erasure::SUFFIX).and_then(|object| Path::parse(object).ok());
+        if let Some(id) = erased.as_ref().and_then(ObjectId::from_path) {
+            return Some(File::Marker(id, path));
         }
         if let Some((day, writer)) = Writer::from_note(&path) {
             return Some(File::Note(day, writer));

@@ -17,7 +17,7 @@ const STORES: &str = include_str!("../../../docs/stores.md");
 const MINIO: &str = "http://127.0.0.1:9100";
 
 /// The code blocks from a heading on.
-fn blocks<'a>(page: &'a str, heading: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+pub fn blocks<'a>(page: &'a str, heading: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     let (_, section) = page.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("no {heading:?}"));
     section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1)
 }

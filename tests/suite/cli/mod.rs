@@ -5,7 +5,10 @@ mod consume;
 mod inspect;
 mod limits;
 mod manual;
+mod operator;
 mod produce;
+mod properties;
+mod runbooks;
 mod setup;
 mod stores;
 

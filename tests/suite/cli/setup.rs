@@ -37,7 +37,7 @@ async fn a_bad_property_is_placed_without_repeating_its_value() {
     deadline(async {
         let shell = Shell::with_options(&["-b", "127.0.0.1:1", "-t", "topic"]);
         for (file, cause) in [
-            (&b"# comment\nsasl.password hunter2="[..], "line 2"),
+            (&b"# comment\nmy password is hunter2="[..], "line 2"),
             (b"sasl.password=hunter2\xe9", "not UTF-8"),
             (b"sasl.password=hunter2\0", "nul"),
             (b"sasl.pasword=hunter2", "sasl.pasword"),

@@ -110,6 +110,10 @@ class BaseConsumer:
         """Passes over the record that `poll` raised this error for. False if it no longer blocks its partition."""
         return error.record is not None and self._native.skip(error.record)
 
+    def erased_records(self) -> int:
+        """How many records have been passed over because their payloads were erased."""
+        return self._native.erased_records()
+
     def health(self) -> list[PartitionHealth]:
         """How each assigned partition is doing. It asks no broker."""
         return [PartitionHealth(*partition) for partition in self._native.health()]

@@ -25,6 +25,11 @@ class PayloadStore(BaseStore):
         """Raises what the first large payload would have met, such as wrong keys or a missing bucket."""
         await run(self._connect().check(read_only))
 
+    async def link(self, reference: _native.Reference, expires: float = 3600) -> str:
+        """A presigned URL for the payload, which works for `expires` seconds. It must have no encoding."""
+        url: str = await run(self._connect().link(reference, expires))
+        return url
+
     async def check_in(self, topic: str, value: Data | None, headers: Headers = None) -> Body:
         """Gives the value and headers to send: as they are if they fit, and else a reference with its header."""
         body: Body = await run(self._batch(topic, [(value, headers)]).next())

@@ -63,6 +63,12 @@ impl Operation {
                 let reader = store.open(&Reference::parse(&only().1.value.unwrap_or_default())?)?;
                 ReaderStream::with_capacity(reader, CHUNK_SIZE).map_ok(value).err_into().boxed()
             }
+            "LINK" => {
+                let (seconds, record) = only();
+                let reference = Reference::parse(&record.value.unwrap_or_default())?;
+                let expires = Duration::from_secs(seconds.parse().unwrap_or_default());
+                self.spawn(async move { Ok(value(store.link(&reference, expires).await?.into())) })
+            }
             "UPLOAD" => {
                 let ((topic, _), (sender, chunks)) = (only(), mpsc::channel(1));
                 self.upload = Some(sender);

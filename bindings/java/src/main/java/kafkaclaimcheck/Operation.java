@@ -13,7 +13,9 @@ final class Operation implements AutoCloseable {
         CHECK_IN_PERMANENTLY,
         CHECK_OUT,
         UPLOAD,
-        DOWNLOAD
+        DOWNLOAD,
+        /** In place of a topic, its record has the seconds until the URL expires. */
+        LINK
     }
 
     /** A record as far as a claim check concerns it. Its headers may be null. */

@@ -3,6 +3,8 @@ package kafkaclaimcheck;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import kafkaclaimcheck.Operation.Action;
@@ -106,6 +108,21 @@ public final class PayloadStore implements AutoCloseable {
             return record.value() == null ? null : new ByteArrayInputStream(record.value());
         }
         return new PayloadStream(engine, new Operation(engine, Action.DOWNLOAD, List.of(input(record))));
+    }
+
+    /**
+     * Makes a URL at which anyone can download a payload. Its object must be neither compressed nor encrypted.
+     *
+     * @param record the record as it was polled
+     * @param expires how long the URL works, up to 7 days
+     * @return the presigned URL
+     */
+    public String link(ConsumerRecord<?, byte[]> record, Duration expires) {
+        if (!engine.isReference(record.value(), record.headers())) {
+            throw new ClaimCheckException("InvalidInput", "the record has no payload in the store");
+        }
+        Input input = new Input(String.valueOf(expires.toSeconds()), record.value(), null);
+        return new String(engine.run(Action.LINK, input).value(), StandardCharsets.UTF_8);
     }
 
     /** Ends every call that is under way. The native threads end with the last store. */

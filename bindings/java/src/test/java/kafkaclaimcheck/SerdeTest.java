@@ -4,8 +4,10 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static kafkaclaimcheck.Support.*;
 import static org.junit.jupiter.api.Assertions.*;
 
+import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.FutureTask;
@@ -194,6 +196,34 @@ class SerdeTest {
             for (Path reference : references) {
                 byte[] payload = serde.deserializer().deserialize("videos", Files.readAllBytes(reference));
                 assertEquals("Too large for Kafka.\n".repeat(20), new String(payload, UTF_8));
+            }
+        }
+    }
+
+    /** The recipe of docs/java.md. */
+    @Test
+    @Tag("servers")
+    void aPlainConsumerPassesOverAnErasedRecord() throws Exception {
+        Map<String, Object> store = s3(S3);
+        String topic = topic();
+        send(
+                store,
+                List.of(
+                        new ProducerRecord<>(topic, "gone", payload(MIB)),
+                        new ProducerRecord<>(topic, "kept", payload(MIB))));
+        claimCheck("erase --key gone --delete -t " + topic + " --store " + store.get("claim.check.store"));
+        assertEquals("kept", read(store, topic, 1).get(0).key());
+    }
+
+    @Test
+    @Tag("servers")
+    void aLinkOpensWithoutCredentials() throws Exception {
+        try (PayloadStore store = new PayloadStore(s3(S3))) {
+            var record = polled(store.checkIn(new ProducerRecord<>("t", "key", payload(MIB))));
+            try (var download = URI.create(store.link(record, Duration.ofMinutes(1)))
+                    .toURL()
+                    .openStream()) {
+                assertArrayEquals(payload(MIB), download.readAllBytes());
             }
         }
     }

@@ -23,6 +23,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.RecordDeserializationException;
 import org.apache.kafka.common.record.TimestampType;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.apache.kafka.common.serialization.StringDeserializer;
@@ -134,7 +135,14 @@ final class Support {
             consumer.assign(List.of(new TopicPartition(topic, 0)));
             List<ConsumerRecord<String, byte[]>> records = new ArrayList<>();
             while (records.size() < count) {
-                consumer.poll(Duration.ofSeconds(1)).forEach(records::add);
+                try {
+                    consumer.poll(Duration.ofSeconds(1)).forEach(records::add);
+                } catch (RecordDeserializationException error) {
+                    if (!(error.getCause() instanceof ErasedPayloadException)) {
+                        throw error;
+                    }
+                    consumer.seek(error.topicPartition(), error.offset() + 1);
+                }
             }
             return records;
         }

@@ -1,0 +1,102 @@
+//! `claim-check copy`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use indicatif::HumanBytes;
+use kafka_claim_check::PayloadStore;
+use kafka_claim_check::operator::{Copied, CopyTopic};
+use serde_json::json;
+
+use crate::Usage;
+use crate::cursor::RangeArgs;
+use crate::format::FormatArgs;
+use crate::kafka::{self, KafkaArgs};
+use crate::output::{self, Output};
+use crate::signal::unless_stopped;
+use crate::store::StoreArgs;
+
+const EXAMPLES: &str = "\
+Examples:
+  claim-check copy -b localhost:9092 -t videos --store s3://old/payloads --to videos2 --to-store s3://new/payloads -G move -e
+  claim-check copy -F old.properties -t videos --store s3://old/payloads --to videos --to-config new.properties --to-store s3://new/payloads
+  claim-check copy -b localhost:9092 -t images --store /mnt/nas --to images.plain --inline -e";
+
+/// Copy a topic's records whole: to another store, to another cluster, or back to plain records
+#[derive(Args)]
+#[command(after_help = EXAMPLES, mut_arg("partition", |partition| partition.hide(true)))]
+pub struct Copy {
+    /// The target topic. It must exist, with as many partitions
+    #[arg(long, value_name = "TOPIC")]
+    to: String,
+
+    /// The store for the copies' payloads [default: that of --store]
+    #[arg(long, value_name = "URL")]
+    to_store: Option<String>,
+
+    /// The target's brokers [default: the source's]
+    #[arg(long, value_name = "BROKERS")]
+    to_brokers: Option<String>,
+
+    /// A file of properties for the target cluster. With this or --to-brokers, it gets none of -F and -X
+    #[arg(long, value_name = "FILE")]
+    to_config: Option<PathBuf>,
+
+    /// Put each payload in its record, and use no store for the copies
+    #[arg(long, conflicts_with = "to_store")]
+    inline: bool,
+
+    /// Commit for this group what has been copied, and resume there
+    #[arg(short = 'G', long)]
+    group: Option<String>,
+
+    #[command(flatten)]
+    kafka: KafkaArgs,
+
+    #[command(flatten)]
+    range: RangeArgs,
+
+    #[command(flatten)]
+    store: StoreArgs,
+
+    #[command(flatten)]
+    format: FormatArgs,
+}
+
+impl Copy {
+    pub async fn run(self, mut output: Output) -> Result<ExitCode> {
+        let (copy, config) = (self.options()?, self.kafka.cluster.config(&[])?);
+        let ((source, _), ()) = tokio::try_join!(self.kafka.connect(&config, None), self.store.check_read_only())?;
+        let target = match (&self.to_brokers, &self.to_config) {
+            (None, None) => source.clone(),
+            (brokers, file) => kafka::connect(&kafka::config(&[], file.as_slice(), &[], brokers.as_deref())?).await?,
+        };
+        let from = self.store.builder()?.build()?;
+        let to = self.to_store.as_ref().map_or(Ok(from.clone()), PayloadStore::from_url)?;
+
+        let spinner = output::spinner();
+        let copy = copy.on_progress(move |copied| spinner.set_message(describe(copied)));
+        let copied = unless_stopped(copy.run((&source, &from), (&target, &to))).await?.context("interrupted")??;
+        drop(copy);
+        let json = json!({ "records": copied.records, "bytes": copied.bytes, "erased": copied.erased });
+        output.report(&describe(copied), json).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn options(&self) -> Result<CopyTopic> {
+        if self.range.partition.is_some() {
+            bail!(Usage("copy takes every partition, and has no -p"));
+        }
+        let copy = CopyTopic::new(&self.kafka.topic, &self.to).inline(self.inline).stop_at_end(self.range.exit);
+        let copy = self.range.offset.into_iter().fold(copy, CopyTopic::start);
+        let copy = self.range.count.into_iter().fold(copy, CopyTopic::count);
+        let copy = self.group.iter().fold(copy, CopyTopic::group);
+        Ok(self.format.bakdata()?.into_iter().fold(copy, CopyTopic::bakdata))
+    }
+}
+
+fn describe(Copied { records, bytes, erased, .. }: Copied) -> String {
+    format!("copied {records} records ({}), and passed over {erased} that were erased", HumanBytes(bytes))
+}

@@ -1,0 +1,46 @@
+//! `claim-check link`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use kafka_claim_check::operator;
+use serde_json::json;
+
+use crate::kafka::KafkaArgs;
+use crate::output::Output;
+use crate::store::StoreArgs;
+
+const EXAMPLES: &str = "\
+Examples:
+  claim-check link -b localhost:9092 -t videos --store s3://bucket/payloads --at 0:1234
+  claim-check link -b localhost:9092 -t videos --store s3://bucket/payloads --at 0:1234 --expires 10m";
+
+/// Print a presigned URL, at which anyone can download one payload
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Link {
+    /// The record's position
+    #[arg(long, value_name = "PARTITION:OFFSET", value_parser = crate::partition_and_offset)]
+    at: (i32, i64),
+
+    /// How long the URL works, up to 7 days
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = crate::gc::duration)]
+    expires: Duration,
+
+    #[command(flatten)]
+    kafka: KafkaArgs,
+
+    #[command(flatten)]
+    store: StoreArgs,
+}
+
+impl Link {
+    pub async fn run(self, mut output: Output) -> Result<ExitCode> {
+        let (cluster, _) = self.kafka.connect(&self.kafka.cluster.config(&[])?, Some(self.at.0)).await?;
+        let url = operator::link(&cluster, &self.store.impatient()?, &self.kafka.topic, self.at, self.expires).await?;
+        output.report(&url, json!({ "url": url, "expires_in_seconds": self.expires.as_secs() })).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,319 @@
+//! Copying a topic's records whole, to another topic, store or cluster.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use rdkafka::Message;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::FutureRecord;
+
+use super::Start;
+use super::transfer::{Transfer, Value};
+use crate::kafka::config;
+use crate::kafka::context::SharedContext;
+use crate::kafka::reader::is_harmless;
+use crate::{
+    ClaimCheckConsumer, ClaimCheckProducer, Cluster, DeliveryFuture, Error, LazyConsumer, LazyMessage, PayloadStore,
+    Result,
+};
+
+/// The most records that the broker has yet to acknowledge.
+const UNDELIVERED: usize = 1_000;
+/// The broker may refuse a record that is larger. Nothing is sent behind one until it has been taken.
+const SURELY_FITS: usize = 900_000;
+
+/// Copies a topic's committed records with their keys, headers, timestamps and partition numbers, in order.
+///
+/// Each stored payload gets an object of its own in the target's folder, encoded as it was. Inline records stay inline.
+#[derive(Clone)]
+#[must_use]
+pub struct CopyTopic {
+    from: String,
+    to: String,
+    start: Start,
+    group: Option<String>,
+    count: Option<u64>,
+    stops_at_end: bool,
+    inline: bool,
+    #[cfg(feature = "bakdata")]
+    bakdata: Option<crate::Bakdata>,
+    report: Option<Arc<dyn Fn(Copied) + Send + Sync>>,
+}
+
+/// What a [`CopyTopic`] has done.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Copied {
+    /// The records that the target has acknowledged.
+    pub records: u64,
+    /// The bytes of their payloads.
+    pub bytes: u64,
+    /// The records that were passed over, because their payloads have been erased.
+    pub erased: u64,
+}
+
+type Consumer = LazyConsumer<SharedContext>;
+type Producer = ClaimCheckProducer<SharedContext>;
+
+impl CopyTopic {
+    /// From the beginning of one topic to another, which must exist with as many partitions.
+    pub fn new(from: impl Into<String>, to: impl Into<String>) -> Self {
+        Self {
+            from: from.into(),
+            to: to.into(),
+            start: Start::Beginning,
+            group: None,
+            count: None,
+            stops_at_end: false,
+            inline: false,
+            #[cfg(feature = "bakdata")]
+            bakdata: None,
+            report: None,
+        }
+    }
+
+    /// Where to start. A [group](Self::group) can start only at the beginning or the end, and only where it has no offset.
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Commits for this group what has been copied, so that a later run resumes there. It may then copy some records twice.
+    pub fn group(self, group: impl Into<String>) -> Self {
+        Self { group: Some(group.into()), ..self }
+    }
+
+    /// Stops after this many records.
+    pub fn count(self, records: u64) -> Self {
+        Self { count: Some(records), ..self }
+    }
+
+    /// Stops at the end of the topic. Without this, it waits for more records.
+    pub fn stop_at_end(self, stops_at_end: bool) -> Self {
+        Self { stops_at_end, ..self }
+    }
+
+    /// Puts every payload in its record. One that is encrypted, or too large for the target, stops the copy.
+    pub fn inline(self, inline: bool) -> Self {
+        Self { inline, ..self }
+    }
+
+    /// Also reads the records of bakdata's Java serde. The copies are in this crate's format.
+    #[cfg(feature = "bakdata")]
+    pub fn bakdata(self, format: crate::Bakdata) -> Self {
+        Self { bakdata: Some(format), ..self }
+    }
+
+    /// Reports the totals after each record. It must not block.
+    pub fn on_progress(self, report: impl Fn(Copied) + Send + Sync + 'static) -> Self {
+        Self { report: Some(Arc::new(report)), ..self }
+    }
+
+    /// Copies from one cluster and store to another. Either may be the same.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a target with another number of partitions, or whose objects
+    /// would be in the source's own folder. Otherwise the failure of a record, with its position.
+    ///
+    /// # Cancel safety
+    ///
+    /// It can be dropped at any point. A group has then committed nothing that was not copied.
+    pub async fn run(&self, source: (&Cluster, &PayloadStore), target: (&Cluster, &PayloadStore)) -> Result<Copied> {
+        let partitions = self.check(source, target).await?;
+        let (producer, limit) = self.producer(target)?;
+        let consumer = self.consumer(source, &partitions).await?;
+        let transfer = Transfer::new(target.1, &self.to, self.inline.then_some(limit), self.reads_bakdata());
+
+        let (producer, transfer) = (&producer, &transfer);
+        let copies = self
+            .records(&consumer, source.0)
+            .map(|message| async move {
+                let message = message?;
+                Ok::<_, Error>((transfer.value_of(&message).await, message))
+            })
+            .buffered(target.1.settings().concurrency)
+            .and_then(|(value, message)| async move {
+                let sent = self.send(producer, transfer, &message, value).await;
+                Ok((sent.map_err(|error| stopped_at(&message, error))?, message))
+            });
+        // Nothing is sent after a failure, and what was sent before it is seen through.
+        let copies = stream::try_unfold(copies.boxed(), |mut copies| async move {
+            Ok(copies.try_next().await?.map(|it| (it, copies)))
+        })
+        .map(|sent: Result<_>| async move { delivered(sent?).await })
+        .buffered(UNDELIVERED);
+        let copied = copies.boxed().try_fold(Copied::default(), |total, one| {
+            let total = Copied {
+                records: total.records + one.records,
+                bytes: total.bytes + one.bytes,
+                erased: total.erased + one.erased,
+            };
+            self.report.iter().for_each(|report| report(total));
+            std::future::ready(Ok(total))
+        });
+        let copied = copied.await;
+        // What has been copied is committed, however the copy ended.
+        let closed = if self.group.is_some() { consumer.close().await } else { Ok(()) };
+        copied.and_then(|copied| closed.map(|()| copied))
+    }
+
+    /// The partitions of both topics.
+    async fn check(
+        &self,
+        (source, from): (&Cluster, &PayloadStore),
+        (target, to): (&Cluster, &PayloadStore),
+    ) -> Result<Vec<i32>> {
+        let (partitions, theirs) = tokio::try_join!(source.partitions(&self.from), target.partitions(&self.to))?;
+        if partitions != theirs {
+            let counts =
+                format!("{} has {} partitions, and {} has {}", self.from, partitions.len(), self.to, theirs.len());
+            return Err(Error::invalid(format!("{counts}: a copy keeps each record's partition")));
+        }
+        if self.from == self.to && source.topic_id(&self.from).await? == target.topic_id(&self.to).await? {
+            return Err(Error::invalid(format!("{} cannot be copied to itself", self.from)));
+        }
+        if self.from == self.to && !self.inline && from.has_base_of(to) {
+            let danger = "the copies would be in the source's own folder, where its `gc` would delete them";
+            return Err(Error::invalid(format!("{danger}: give the target another store or another name")));
+        }
+        Ok(partitions)
+    }
+
+    /// With its `message.max.bytes`.
+    fn producer(&self, (cluster, store): (&Cluster, &PayloadStore)) -> Result<(Producer, u64)> {
+        let (mut config, context) = cluster.client_setup();
+        // By default it is for the broker to say what is too large.
+        let limit = config.get("message.max.bytes").and_then(|limit| limit.parse().ok()).unwrap_or(100_000_000);
+        config
+            .set("message.max.bytes", limit.to_string())
+            .set("enable.idempotence", "true")
+            .set("enable.gapless.guarantee", "true");
+        config.remove("acks").remove("request.required.acks");
+        let client = config.create_with_context(context).map_err(config::rejected)?;
+        Ok((ClaimCheckProducer::builder(client, store.clone()).never_offload(&self.to).build()?, limit))
+    }
+
+    async fn consumer(&self, (cluster, store): (&Cluster, &PayloadStore), partitions: &[i32]) -> Result<Consumer> {
+        let reset = match (self.start, &self.group) {
+            (Start::End, _) => "latest",
+            (Start::Offset(_), None) => "error",
+            (Start::Beginning, _) | (_, None) => "earliest",
+            _ => {
+                return Err(Error::invalid("a group resumes where it left off, or starts at the beginning or the end"));
+            }
+        };
+        let (mut config, context) = cluster.client_setup();
+        config.set("group.id", self.group.as_deref().unwrap_or("claim-check")).set("auto.offset.reset", reset);
+        config.set("enable.auto.commit", self.group.is_some().to_string()).set("enable.auto.offset.store", "false");
+        config.set("isolation.level", "read_committed").set("enable.partition.eof", self.stops_at_end.to_string());
+        let builder = ClaimCheckConsumer::builder_with_context(&config, context, store.clone());
+        #[cfg(feature = "bakdata")]
+        let builder = self.bakdata.iter().cloned().fold(builder, crate::ConsumerBuilder::bakdata);
+        let consumer = builder.build_lazy()?;
+        match self.group {
+            Some(_) => consumer.subscribe(&[&self.from])?,
+            None => consumer.assign(&self.start.assignment(cluster, &self.from, partitions).await?)?,
+        }
+        Ok(consumer)
+    }
+
+    fn reads_bakdata(&self) -> bool {
+        #[cfg(feature = "bakdata")]
+        return self.bakdata.is_some();
+        #[cfg(not(feature = "bakdata"))]
+        false
+    }
+
+    fn records<'a>(
+        &'a self,
+        consumer: &'a Consumer,
+        cluster: &'a Cluster,
+    ) -> impl Stream<Item = Result<LazyMessage>> + Send + 'a {
+        let records = stream::try_unfold(HashSet::new(), move |mut ended| async move {
+            loop {
+                let error = match consumer.recv().await {
+                    Ok(message) => return Ok(Some((message, ended))),
+                    Err(error) => error,
+                };
+                match (error.kafka_error(), error.record()) {
+                    (Some(KafkaError::PartitionEOF(partition)), _) => _ = ended.insert(*partition),
+                    // The client reconnects for ever. That is right for as long as the cluster answers at all.
+                    (Some(cause), _) if is_harmless(cause) && (self.group.is_none() || !is_denial(cause)) => {
+                        _ = cluster.partitions(&self.from).await?;
+                    }
+                    (_, Some(record)) => {
+                        let position =
+                            format!("stopped at {} [{}] at offset {}", self.from, record.partition(), record.offset());
+                        return Err(Error::from(error).context(position));
+                    }
+                    _ => return Err(error.into()),
+                }
+                let assigned = Vec::from_iter(consumer.assignment()?.elements().iter().map(|it| it.partition()));
+                if !ended.is_empty() && assigned.iter().all(|partition| ended.contains(partition)) {
+                    return Ok(None);
+                }
+            }
+        });
+        records.take(self.count.map_or(usize::MAX, |count| count as usize))
+    }
+
+    /// The delivery that is left to wait for, and what the record adds to the totals.
+    async fn send(
+        &self,
+        producer: &Producer,
+        transfer: &Transfer,
+        message: &LazyMessage,
+        value: Result<Value>,
+    ) -> Result<(Option<DeliveryFuture>, Copied)> {
+        let record = FutureRecord {
+            partition: Some(message.partition()),
+            key: message.key(),
+            timestamp: message.timestamp().to_millis(),
+            headers: message.headers().cloned(),
+            ..FutureRecord::to(&self.to)
+        };
+        let copied = |bytes: u64| Copied { records: 1, bytes, erased: 0 };
+        Ok(match value? {
+            Value::Erased => (None, Copied { erased: 1, ..Copied::default() }),
+            Value::Expired => (None, Copied::default()),
+            Value::Tombstone => (Some(producer.enqueue(record).await?), copied(0)),
+            Value::Stored(reference) => {
+                let total = copied(transfer.require_fresh(&reference).map(|()| reference.size())?);
+                (Some(producer.enqueue_payload(record, *reference).await?), total)
+            }
+            Value::Inline(bytes) if bytes.len() > SURELY_FITS => {
+                let total = copied(bytes.len() as u64);
+                producer.enqueue_payload(record, bytes).await?.await.map(|_| (None, total))?
+            }
+            Value::Inline(bytes) => {
+                let total = copied(bytes.len() as u64);
+                (Some(producer.enqueue_payload(record, bytes).await?), total)
+            }
+        })
+    }
+}
+
+/// Marks the record done once its copy is safe.
+async fn delivered(((delivery, copied), message): ((Option<DeliveryFuture>, Copied), LazyMessage)) -> Result<Copied> {
+    if let Some(delivery) = delivery {
+        delivery.await.map_err(|error| stopped_at(&message, error.into()))?;
+    }
+    message.ack();
+    Ok(copied)
+}
+
+fn is_denial(error: &KafkaError) -> bool {
+    error.rdkafka_error_code() == Some(rdkafka::error::RDKafkaErrorCode::GroupAuthorizationFailed)
+}
+
+fn stopped_at(message: &LazyMessage, error: Error) -> Error {
+    error.context(format!("stopped at {} [{}] at offset {}", message.topic(), message.partition(), message.offset()))
+}
+
+impl fmt::Debug for CopyTopic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CopyTopic").field("from", &self.from).field("to", &self.to).finish_non_exhaustive()
+    }
+}

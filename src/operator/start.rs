@@ -1,0 +1,91 @@
+//! Where to start reading a topic.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow;
+use std::time::SystemTime;
+
+use rdkafka::consumer::Consumer;
+use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
+
+use super::read::{COMMITTED, TopicReader, with_reader};
+use crate::kafka::cluster::TIMEOUT;
+use crate::{Cluster, Error, Result};
+
+/// Where each partition starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At its first record.
+    #[default]
+    Beginning,
+    /// After its last record.
+    End,
+    /// At this offset.
+    Offset(i64),
+    /// This many committed records before its end. Transaction markers and compacted offsets do not count.
+    Last(u64),
+    /// At its first record with this timestamp or a later one.
+    Time(SystemTime),
+}
+
+impl Start {
+    /// The assignment that starts these partitions there.
+    ///
+    /// # Errors
+    ///
+    /// For [`Last`](Self::Last) and [`Time`](Self::Time), a topic that cannot be read.
+    pub async fn assignment(self, cluster: &Cluster, topic: &str, partitions: &[i32]) -> Result<TopicPartitionList> {
+        let all_at = |offset: Offset| BTreeMap::from_iter(partitions.iter().map(|partition| (*partition, offset)));
+        let wanted = all_at(Offset::End);
+        let offsets = match self {
+            Self::Beginning => all_at(Offset::Beginning),
+            Self::End => wanted,
+            Self::Offset(offset) => all_at(Offset::Offset(offset)),
+            Self::Last(count) => with_reader(cluster, topic, &[COMMITTED], move |it| last(it, wanted, count)).await?,
+            Self::Time(time) => {
+                let times = list(topic, all_at(Offset::Offset(Timestamp::from(time).to_millis().unwrap_or(0))))?;
+                with_reader(cluster, topic, &[], move |reader| at_times(reader, times)).await?
+            }
+        };
+        list(topic, offsets)
+    }
+}
+
+/// It looks further back each time, until it has found enough records.
+fn last(reader: &TopicReader, mut starts: BTreeMap<i32, Offset>, count: u64) -> Result<BTreeMap<i32, Offset>> {
+    let (mut logs, mut reach) = (reader.spans()?, i64::try_from(count).unwrap_or(i64::MAX));
+    logs.retain(|partition, _| starts.contains_key(partition) && count > 0);
+    while !logs.is_empty() {
+        let stretches =
+            BTreeMap::from_iter(logs.iter().map(|(number, log)| (*number, log.start.max(log.end - reach)..log.end)));
+        let mut found = BTreeMap::<i32, VecDeque<i64>>::new();
+        reader.read(stretches.clone(), |record| {
+            let offsets = found.entry(record.partition()).or_default();
+            offsets.push_front(record.offset());
+            offsets.truncate(count as usize);
+            ControlFlow::Continue(())
+        })?;
+        logs.retain(|number, log| {
+            let enough = found.get(number).filter(|offsets| offsets.len() as u64 == count).and_then(VecDeque::back);
+            starts.insert(*number, enough.map_or(Offset::Beginning, |offset| Offset::Offset(*offset)));
+            enough.is_none() && stretches[number].start > log.start
+        });
+        reach = reach.saturating_mul(8);
+    }
+    Ok(starts)
+}
+
+fn at_times(reader: &TopicReader, times: TopicPartitionList) -> Result<BTreeMap<i32, Offset>> {
+    let found = reader.client.offsets_for_times(times, TIMEOUT).map_err(|error| reader.failed(error))?;
+    let offsets = found.elements().into_iter().map(|it| it.error().map(|()| (it.partition(), it.offset())));
+    offsets.collect::<Result<_, _>>().map_err(|error| reader.failed(error))
+}
+
+fn list(topic: &str, offsets: BTreeMap<i32, Offset>) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        let added = list.add_partition(topic, partition).set_offset(offset);
+        added.map_err(|_| Error::invalid(format!("{offset:?} is no place to start")))?;
+    }
+    Ok(list)
+}

@@ -1,0 +1,85 @@
+//! Why a group does not move.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use rdkafka::consumer::Consumer;
+use rdkafka::message::OwnedMessage;
+use rdkafka::{Message, TopicPartitionList};
+
+use super::read::{COMMITTED, TopicReader, with_reader};
+use crate::budget::Budget;
+use crate::kafka::adapter::is_marked;
+use crate::kafka::cluster::TIMEOUT;
+use crate::store::Download;
+use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
+
+/// Where a group is in one partition.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PartitionStatus {
+    /// The partition's number.
+    pub partition: i32,
+    /// The group's committed offset. Without one, it is taken to start at the beginning.
+    pub committed: Option<i64>,
+    /// The offsets from the record that it waits at to the end of the log.
+    pub lag: u64,
+    /// The offset of the first record that the group has not committed, if there is one.
+    pub waits_at: Option<i64>,
+    /// The length of that record's payload, if it is in the store.
+    pub stored_payload_size: Option<u64>,
+    /// Why that record cannot be resolved. An erased one has no error, since consumers pass over it.
+    pub error: Option<Error>,
+}
+
+/// For each partition, where the group is and whether the record that it waits at can be resolved.
+///
+/// It joins no group and commits nothing. It downloads each such record's payload, to verify it.
+///
+/// # Errors
+///
+/// A topic or a group that cannot be read. The store's failures are in the result.
+///
+/// # Cancel safety
+///
+/// It can be dropped at any point.
+pub async fn status(cluster: &Cluster, store: &PayloadStore, topic: &str, group: &str) -> Result<Vec<PartitionStatus>> {
+    let settings = [("group.id", group), COMMITTED, ("max.partition.fetch.bytes", "1"), ("fetch.wait.max.ms", "100")];
+    let partitions = with_reader(cluster, topic, &settings, next_records).await?;
+    let check = async |(mut status, record): (PartitionStatus, Option<OwnedMessage>)| {
+        if let Some(record) = record {
+            status.error = resolve(store, &record, &mut status).await.err().filter(|it| it.kind() != ErrorKind::Erased);
+        }
+        status
+    };
+    Ok(stream::iter(partitions).map(check).buffered(store.settings().concurrency).collect().await)
+}
+
+fn next_records(reader: &TopicReader) -> Result<Vec<(PartitionStatus, Option<OwnedMessage>)>> {
+    let (logs, mut list) = (reader.spans()?, TopicPartitionList::new());
+    logs.keys().for_each(|partition| _ = list.add_partition(&reader.topic, *partition));
+    let unread = |error| Error::kafka("cannot read the group's offsets", error);
+    let list = reader.client.committed_offsets(list, TIMEOUT).map_err(unread)?;
+    let offsets = list.elements().into_iter().map(|it| it.error().map(|()| (it.partition(), it.offset().to_raw())));
+    let offsets = offsets.collect::<Result<BTreeMap<_, _>, _>>().map_err(unread)?;
+    let committed = |partition: &i32| offsets[partition].filter(|offset| *offset >= 0);
+
+    let ahead =
+        |(partition, log): (&i32, &Range<i64>)| (*partition, log.start.max(committed(partition).unwrap_or(0))..log.end);
+    let mut records = reader.firsts(logs.iter().map(ahead).collect())?;
+    let describe = |(partition, log): (i32, Range<i64>)| {
+        let record = records.remove(&partition);
+        let waits_at = record.as_ref().map(Message::offset);
+        let lag = waits_at.map_or(0, |offset| log.end.abs_diff(offset));
+        let committed = committed(&partition);
+        (PartitionStatus { partition, committed, lag, waits_at, stored_payload_size: None, error: None }, record)
+    };
+    Ok(logs.into_iter().map(describe).collect())
+}
+
+async fn resolve(store: &PayloadStore, record: &OwnedMessage, status: &mut PartitionStatus) -> Result<()> {
+    let Some(reference) = store.reference_in(record.payload(), is_marked(record.headers()))? else { return Ok(()) };
+    status.stored_payload_size = Some(reference.size());
+    Download::new(store, reference)?.chunks(Budget::new(0)).try_for_each(|_| std::future::ready(Ok(()))).await
+}
