@@ -13,7 +13,10 @@ use super::Start;
 use super::transfer::{Transfer, Value};
 use crate::kafka::config;
 use crate::kafka::context::SharedContext;
+use crate::kafka::headers;
 use crate::kafka::reader::is_harmless;
+use crate::limits;
+use crate::store::name::topic_folder;
 use crate::{
     ClaimCheckConsumer, ClaimCheckProducer, Cluster, DeliveryFuture, Error, LazyConsumer, LazyMessage, PayloadStore,
     Result,
@@ -21,8 +24,8 @@ use crate::{
 
 /// The most records that the broker has yet to acknowledge.
 const UNDELIVERED: usize = 1_000;
-/// The broker may refuse a record that is larger. Nothing is sent behind one until it has been taken.
-const SURELY_FITS: usize = 900_000;
+/// The most bytes in a batch, unless the target shows a lower limit.
+const BATCH_BYTES: usize = 900_000;
 
 /// Copies a topic's committed records with their keys, headers, timestamps and partition numbers, in order.
 ///
@@ -55,7 +58,14 @@ pub struct Copied {
 }
 
 type Consumer = LazyConsumer<SharedContext>;
-type Producer = ClaimCheckProducer<SharedContext>;
+
+struct Producer {
+    client: ClaimCheckProducer<SharedContext>,
+    /// Its `message.max.bytes`.
+    limit: u64,
+    /// The broker may refuse a record that is larger, so nothing is sent behind one until it has been taken.
+    surely_fits: usize,
+}
 
 impl CopyTopic {
     /// From the beginning of one topic to another, which must exist with as many partitions.
@@ -122,9 +132,9 @@ impl CopyTopic {
     /// It can be dropped at any point. A group has then committed nothing that was not copied.
     pub async fn run(&self, source: (&Cluster, &PayloadStore), target: (&Cluster, &PayloadStore)) -> Result<Copied> {
         let partitions = self.check(source, target).await?;
-        let (producer, limit) = self.producer(target)?;
+        let producer = self.producer(target).await?;
         let consumer = self.consumer(source, &partitions).await?;
-        let transfer = Transfer::new(target.1, &self.to, self.inline.then_some(limit), self.reads_bakdata());
+        let transfer = Transfer::new(target.1, &self.to, self.inline.then_some(producer.limit), self.reads_bakdata());
 
         let (producer, transfer) = (&producer, &transfer);
         let copies = self
@@ -174,15 +184,16 @@ impl CopyTopic {
         if self.from == self.to && source.topic_id(&self.from).await? == target.topic_id(&self.to).await? {
             return Err(Error::invalid(format!("{} cannot be copied to itself", self.from)));
         }
-        if self.from == self.to && !self.inline && from.has_base_of(to) {
+        if self.from == self.to && !self.inline && from.shares_folder(to, &topic_folder(&self.to)?).await? {
             let danger = "the copies would be in the source's own folder, where its `gc` would delete them";
             return Err(Error::invalid(format!("{danger}: give the target another store or another name")));
         }
         Ok(partitions)
     }
 
-    /// With its `message.max.bytes`.
-    fn producer(&self, (cluster, store): (&Cluster, &PayloadStore)) -> Result<(Producer, u64)> {
+    async fn producer(&self, (cluster, store): (&Cluster, &PayloadStore)) -> Result<Producer> {
+        let shown = limits::Check::new(&self.to, 1).run(cluster).await.ok().and_then(|report| report.threshold);
+        let surely_fits = shown.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit - limit / 10)).max(1);
         let (mut config, context) = cluster.client_setup();
         // By default it is for the broker to say what is too large.
         let limit = config.get("message.max.bytes").and_then(|limit| limit.parse().ok()).unwrap_or(100_000_000);
@@ -190,9 +201,10 @@ impl CopyTopic {
             .set("message.max.bytes", limit.to_string())
             .set("enable.idempotence", "true")
             .set("enable.gapless.guarantee", "true");
-        config.remove("acks").remove("request.required.acks");
+        config.set("batch.size", surely_fits.to_string()).remove("acks").remove("request.required.acks");
         let client = config.create_with_context(context).map_err(config::rejected)?;
-        Ok((ClaimCheckProducer::builder(client, store.clone()).never_offload(&self.to).build()?, limit))
+        let client = ClaimCheckProducer::builder(client, store.clone()).never_offload(&self.to).build()?;
+        Ok(Producer { client, limit, surely_fits })
     }
 
     async fn consumer(&self, (cluster, store): (&Cluster, &PayloadStore), partitions: &[i32]) -> Result<Consumer> {
@@ -274,22 +286,23 @@ impl CopyTopic {
             headers: message.headers().cloned(),
             ..FutureRecord::to(&self.to)
         };
+        let envelope = message.key().map_or(0, <[u8]>::len) + message.headers().map_or(0, headers::wire_size);
         let copied = |bytes: u64| Copied { records: 1, bytes, erased: 0 };
         Ok(match value? {
             Value::Erased => (None, Copied { erased: 1, ..Copied::default() }),
             Value::Expired => (None, Copied::default()),
-            Value::Tombstone => (Some(producer.enqueue(record).await?), copied(0)),
+            Value::Tombstone => (Some(producer.client.enqueue(record).await?), copied(0)),
             Value::Stored(reference) => {
                 let total = copied(transfer.require_fresh(&reference).map(|()| reference.size())?);
-                (Some(producer.enqueue_payload(record, *reference).await?), total)
+                (Some(producer.client.enqueue_payload(record, *reference).await?), total)
             }
-            Value::Inline(bytes) if bytes.len() > SURELY_FITS => {
+            Value::Inline(bytes) if envelope + bytes.len() > producer.surely_fits => {
                 let total = copied(bytes.len() as u64);
-                producer.enqueue_payload(record, bytes).await?.await.map(|_| (None, total))?
+                producer.client.enqueue_payload(record, bytes).await?.await.map(|_| (None, total))?
             }
             Value::Inline(bytes) => {
                 let total = copied(bytes.len() as u64);
-                (Some(producer.enqueue_payload(record, bytes).await?), total)
+                (Some(producer.client.enqueue_payload(record, bytes).await?), total)
             }
         })
     }

@@ -29,6 +29,8 @@ pub struct PartitionStatus {
     pub waits_at: Option<i64>,
     /// The length of that record's payload, if it is in the store.
     pub stored_payload_size: Option<u64>,
+    /// Whether [`Erase`](super::Erase) could erase that payload: it is in this topic's own folder.
+    pub is_erasable: bool,
     /// Why that record cannot be resolved. An erased one has no error, since consumers pass over it.
     pub error: Option<Error>,
 }
@@ -73,7 +75,18 @@ fn next_records(reader: &TopicReader) -> Result<Vec<(PartitionStatus, Option<Own
         let waits_at = record.as_ref().map(Message::offset);
         let lag = waits_at.map_or(0, |offset| log.end.abs_diff(offset));
         let committed = committed(&partition);
-        (PartitionStatus { partition, committed, lag, waits_at, stored_payload_size: None, error: None }, record)
+        (
+            PartitionStatus {
+                partition,
+                committed,
+                lag,
+                waits_at,
+                stored_payload_size: None,
+                is_erasable: false,
+                error: None,
+            },
+            record,
+        )
     };
     Ok(logs.into_iter().map(describe).collect())
 }
@@ -81,5 +94,6 @@ fn next_records(reader: &TopicReader) -> Result<Vec<(PartitionStatus, Option<Own
 async fn resolve(store: &PayloadStore, record: &OwnedMessage, status: &mut PartitionStatus) -> Result<()> {
     let Some(reference) = store.reference_in(record.payload(), is_marked(record.headers()))? else { return Ok(()) };
     status.stored_payload_size = Some(reference.size());
+    status.is_erasable = store.offloaded_to(record.topic(), &reference).is_ok();
     Download::new(store, reference)?.chunks(Budget::new(0)).try_for_each(|_| std::future::ready(Ok(()))).await
 }

@@ -1,5 +1,6 @@
 //! Finding a bad set-up at start.
 
+use futures::future::join_all;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
@@ -49,6 +50,21 @@ impl PayloadStore {
             }
         }
         Ok(())
+    }
+
+    /// Whether a folder of `other` is one that this store reads. One place can have many names, so a probe is written.
+    pub(crate) async fn shares_folder(&self, other: &Self, folder: &Path) -> Result<bool> {
+        let (path, timeouts) = (folder.parts().chain(probe().parts()).collect(), &self.settings().timeouts);
+        let written = other.object(&path);
+        let action = format!("cannot write to {}", other.home().found_at);
+        timeouts.answer(&action, written.client.put(&written.path, "?".into())).await?;
+        let seen = join_all(self.locations().map(async |location| self.object_at(location, &path).size().await)).await;
+        // A producer's role may not delete. The probe is then left, and cleanup ignores it.
+        _ = timeouts.answer(&action, written.client.delete(&written.path)).await;
+        match seen.iter().find_map(|size| size.as_ref().err().filter(|error| error.kind() == ErrorKind::Unavailable)) {
+            Some(error) => Err(error.clone()),
+            None => Ok(seen.iter().any(Result::is_ok)),
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
 use object_store::path::Path;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
@@ -13,10 +13,10 @@ use tracing::Instrument;
 
 use super::name::ObjectId;
 use super::{Download, PayloadStore};
-use crate::budget::Budget;
+use crate::budget::{Budget, Permit};
 use crate::kafka::framing::header_size;
 use crate::reference::{HEADER_NAME, HEADER_VALUE};
-use crate::{ErrorKind, Reference, Result, task};
+use crate::{Error, ErrorKind, Reference, Result, task};
 
 /// How far a batch looks ahead for the next transfer among inline records.
 const RECORDS_AHEAD: usize = 10_000;
@@ -38,6 +38,11 @@ enum Work {
     Done(RecordBody),
     Upload { topic: String, value: Bytes, rest: RecordBody, name: Naming },
     Download(Box<Download>, RecordBody),
+}
+
+enum Started {
+    Done(RecordBody),
+    Moving(AbortOnDropHandle<Result<(RecordBody, Option<ObjectId>)>>, Permit),
 }
 
 impl RecordBody {
@@ -191,22 +196,28 @@ impl PayloadStore {
         let start = move |work: Result<Work>| {
             let (store, budget, slots) = (store.clone(), budget.clone(), slots.clone());
             async move {
-                let (memory, work) = match work.and_then(|work| Ok((work.memory(&store)?, work))) {
-                    Ok((_, Work::Done(record))) => return std::future::ready(Ok((record, None, None))).left_future(),
-                    Err(error) => return std::future::ready(Err(error)).left_future(),
-                    Ok(transfer) => transfer,
+                let work = match work? {
+                    Work::Done(record) => return Ok(Started::Done(record)),
+                    transfer => transfer,
                 };
-                let permit = budget.take(memory).await;
+                let permit = budget.take(work.memory(&store)?).await;
                 let transfer = async move {
                     let _slot = slots.acquire().await;
-                    store.carry_out(work).await.map(|(record, id)| (record, id, Some(permit)))
+                    store.carry_out(work).await
                 };
-                let task = AbortOnDropHandle::new(tokio::spawn(transfer.in_current_span()));
-                task.map(|joined| joined.map_err(task::interrupted)?).right_future()
+                Ok(Started::Moving(AbortOnDropHandle::new(tokio::spawn(transfer.in_current_span())), permit))
             }
         };
-        let results = stream::iter(work).then(start).buffered(RECORDS_AHEAD).map(move |result| {
-            let (record, id, _permit) = result?;
+        let finish = |started: Result<Started>| async move {
+            match started? {
+                Started::Done(record) => Ok(((record, None), None)),
+                Started::Moving(task, permit) => {
+                    Ok::<_, Error>((task.await.map_err(task::interrupted)??, Some(permit)))
+                }
+            }
+        };
+        let results = stream::iter(work).then(start).map(finish).buffered(RECORDS_AHEAD).map(move |result| {
+            let ((record, id), _permit) = result?;
             id.map_or(Ok(()), |id| id.require_fresh(max_upload_age)).map(|()| record)
         });
         results.boxed()

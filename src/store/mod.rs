@@ -278,12 +278,6 @@ impl PayloadStore {
         Self(Arc::new(Inner { home: home.clone(), others: others.clone(), settings: Arc::new(settings) }))
     }
 
-    /// Whether the other store writes where this one reads, by either's name for the place.
-    pub(crate) fn has_base_of(&self, other: &Self) -> bool {
-        let names = |it: &Location| [it.base.url().clone(), it.found_at.url().clone()];
-        self.locations().flat_map(names).any(|name| names(other.home()).contains(&name))
-    }
-
     fn locations(&self) -> impl Iterator<Item = &Location> {
         iter::once(&self.0.home).chain(&self.0.others)
     }

@@ -80,7 +80,7 @@ async fn a_batch_overlaps_within_its_budget_and_has_a_result_for_each_record_in_
     deadline(async {
         let faulty = Faulty::default();
         let store = faulty.builder().check_in_threshold(KIB).batch_memory_budget(1_050 * KIB).build().unwrap();
-        let size = |index: usize| if index % 2 == 0 { 100 * KIB - index } else { index };
+        let size = |index: usize| if index.is_multiple_of(2) { 100 * KIB - index } else { index };
         let records = Vec::from_iter((0..60).map(|index| body(payload(0, size(index)))));
         let held = |request: crate::support::faulty::Request| request.size == 100 * KIB;
 

@@ -28,11 +28,13 @@ const ASYNC: &str = "kafka_claim_check._awaiting";
 pub(crate) struct Consumer {
     client: Local<Arc<Client>>,
     /// In the default mode: the record that each thread's last `poll` gave.
-    previous: Option<Mutex<Vec<(ThreadId, Py<Message>)>>>,
+    previous: Option<Mutex<Vec<Polled>>>,
 }
 
 #[pyclass(frozen, module = "kafka_claim_check._native")]
 pub(crate) struct GroupMetadata(pub(crate) Mutex<Option<ConsumerGroupMetadata>>);
+
+type Polled = (ThreadId, Py<Message>);
 
 enum Client {
     Eager(ClaimCheckConsumer<Callbacks>),

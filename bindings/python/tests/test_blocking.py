@@ -110,11 +110,13 @@ def test_a_lazy_record_is_streamed_or_saved_and_a_failed_read_is_not_done(topic,
     assert topic.committed() == 1
 
 
-def test_a_reference_is_passed_on_without_a_copy(topic):
-    topic.fill(500)
-    with topic.assigned(Consumer) as consumer, Producer(topic.config, topic.store) as producer:
-        producer.produce(topic.name, consumer.poll(30).reference(), partition=0)
-        assert consumer.poll(30).value() == payload(500) and len(topic.objects()) == 1
+def test_a_message_is_passed_on_without_a_copy_of_its_object(topic):
+    topic.fill(500, 10)
+    with topic.assigned(Consumer, lazy=True) as consumer, Producer(topic.config, topic.store) as producer:
+        for _ in range(2):
+            producer.produce(topic.name, consumer.poll(30), partition=0)
+        assert [consumer.poll(30).reader().read() for _ in range(2)] == [payload(500), payload(10)]
+    assert len(topic.objects()) == 1
 
 
 def test_rebalance_callbacks_may_call_the_consumer_and_their_errors_are_raised(topic):

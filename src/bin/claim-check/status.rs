@@ -80,6 +80,9 @@ fn next_step(status: &PartitionStatus) -> Option<String> {
             "its payload is over 256 MiB, so the consumers must be lazy or have a higher max_payload_size".into()
         }
         None => return None,
+        Some(ErrorKind::Missing | ErrorKind::Corrupt) if !status.is_erasable => {
+            format!("restore the object; or {reset}")
+        }
         Some(ErrorKind::Missing | ErrorKind::Corrupt) => {
             format!("restore the object, or give it up with `claim-check erase --at {partition}:{offset} --delete`")
         }

@@ -114,9 +114,18 @@ async fn a_copy_refuses_a_target_that_would_lose_records() {
         shell.run(&format!("copy -e --to {} --to-store new", topic.name)).await.fails("itself");
         let abroad = format!("copy -e --to {} --to-brokers {SECOND_BROKER}", topic.name);
         shell.run(&abroad).await.fails("own folder");
+        std::os::unix::fs::symlink("store", shell.path("alias")).unwrap();
+        shell.run(&format!("{abroad} --to-store alias")).await.fails("own folder");
         shell.run(&format!("{abroad} --to-store new")).await.fails("--resolve-unmarked");
         shell.run(&format!("{abroad} --to-store new -o 1 --resolve-unmarked")).await.succeeds();
         assert_eq!(namesake.sizes().await, [Some(200); 2]);
+
+        let (source, small) = (Topic::real(1, &[]).await, Topic::real(1, &[("max.message.bytes", "300000")]).await);
+        for size in [200_000, 200_000, 850_000, 10] {
+            source.send_plain(Some(&vec![0; size]), None).await;
+        }
+        Shell::new(&source).run(&format!("copy -e --to {}", small.name)).await.fails("at offset 2");
+        assert_eq!(small.sizes().await, [Some(200_000); 2]);
     })
     .await;
 }

@@ -29,7 +29,7 @@ async fn what_cannot_pass_fails_at_once_with_the_stores_code_and_message() {
     const LOCK: &str =
         "Content-MD5 OR x-amz-checksum- HTTP header is required for Put Object requests with Object Lock";
     deadline(async {
-        let cases: [(fn() -> Behaviour, &[&str]); 4] = [
+        let cases: [(fn() -> _, &[_]); 4] = [
             (
                 || Behaviour::Answer(301, "x-amz-bucket-region: eu-west-1\r\n", String::new()),
                 &["eu-west-1", "AWS_REGION"],

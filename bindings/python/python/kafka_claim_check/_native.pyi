@@ -39,7 +39,7 @@ class Message:
     def error(self) -> None:
         """Always None, since `poll` raises its errors. It is here for code written for confluent-kafka."""
     def reference(self) -> Reference | None:
-        """The reference that the record carried. Give it to `produce` to pass the payload on without a copy."""
+        """The reference that the record carried, or None if it was inline."""
     def ack(self) -> None:
         """Marks this one record done, from any thread and in any order."""
     def reader(self) -> Any:

@@ -31,6 +31,11 @@ from ._types import (
 OnDelivery = Callable[[BaseException | None, Delivered | None], object]
 
 
+def forwarded(value: Value) -> Value:
+    """A message stands for its payload, which is passed on by its reference if it has one."""
+    return (value.reference() or value.reader()) if isinstance(value, _native.Message) else value
+
+
 class _Closed:
     def __getattr__(self, name: str) -> Any:
         raise ClosedError("the producer has been closed")
@@ -95,12 +100,13 @@ class Producer(BaseProducer):
     ) -> Future[Delivered]:
         """Queues a record, and waits only for room. A path or a file object is read to its end first.
 
-        The value may be bytes, text, any buffer, a path, a binary file object, or a `Reference` to pass on.
+        The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to pass on.
         `on_delivery`, or `callback`, gets the error and the result on a background thread, where it must not block.
         """
         if type(value) is bytes and headers is None and (key is None or type(key) is bytes):
             is_accepted, operation = self._native.produce(topic, value, key, partition, timestamp, ())
         else:
+            value = forwarded(value)
             is_accepted, operation = self._start(topic, value, key, partition, timestamp, headers)
         delivery = Delivery(operation if is_accepted else run(operation, value), self._watched)  # type: ignore[arg-type]
         if report := on_delivery or callback:

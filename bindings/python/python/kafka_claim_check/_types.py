@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
 from ._errors import ClaimCheckError
-from ._native import Reference
+from ._native import Message, Reference
 
 OFFSET_END = -1
 OFFSET_BEGINNING = -2
@@ -22,7 +22,7 @@ class Readable(Protocol):
 
 # Before Python 3.12 there is no type for "any buffer".
 Data: TypeAlias = bytes | str | bytearray | memoryview | Any
-Value: TypeAlias = Data | os.PathLike[str] | Readable | Reference | None
+Value: TypeAlias = Data | os.PathLike[str] | Readable | Message | Reference | None
 HeaderList: TypeAlias = list[tuple[str, bytes | None]]
 Headers: TypeAlias = Mapping[str, Data | None] | Iterable[tuple[str, Data | None]] | None
 Body: TypeAlias = tuple[bytes | None, HeaderList]

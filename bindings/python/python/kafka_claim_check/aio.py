@@ -11,7 +11,7 @@ from ._awaiting import Reader, run
 from ._consumer import BaseConsumer
 from ._errors import ClaimCheckError, ClosedError, KafkaError, UnavailableError
 from ._native import Message
-from ._producer import BaseProducer
+from ._producer import BaseProducer, forwarded
 from ._store import BaseStore, Records
 from ._types import Body, Data, Delivered, Headers, TopicPartition, Value, from_tuples, to_tuples
 
@@ -85,13 +85,14 @@ class Producer(BaseProducer):
     ) -> asyncio.Future[Delivered]:
         """Queues a record, and waits only for room. Await the result for the broker's answer.
 
-        The value may be bytes, text, any buffer, a path, a binary file object, or a `Reference` to pass on.
+        The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to pass on.
         Cancelled before it returns, the record is withdrawn.
         """
 
         async def delivered(delivery: _native.Operation) -> Delivered:
             return Delivered(*await run(delivery))
 
+        value = forwarded(value)
         is_accepted, operation = self._start(topic, value, key, partition, timestamp, headers)
         return asyncio.ensure_future(delivered(operation if is_accepted else await run(operation, value)))
 

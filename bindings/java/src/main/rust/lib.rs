@@ -106,7 +106,11 @@ native! {
 
     fn takeValue(env, operation: jlong) -> JByteArray<'a> {
         let value = OPERATIONS.get(operation)?.lock().take_value();
-        Ok(value.map(|value| env.byte_array_from_slice(&value)).transpose()?.unwrap_or_default())
+        let Some(value) = value else { return Ok(JByteArray::default()) };
+        env.byte_array_from_slice(&value).map_err(|_| {
+            env.exception_clear();
+            Failure::Store(ErrorKind::TooLarge, format!("the heap has no room for a payload of {} bytes", value.len()))
+        })
     }
 
     fn free(_, handle: jlong) -> () {

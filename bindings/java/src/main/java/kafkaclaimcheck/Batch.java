@@ -10,6 +10,7 @@ import java.util.function.BiFunction;
 import java.util.function.Function;
 import kafkaclaimcheck.Operation.Action;
 import kafkaclaimcheck.Operation.Input;
+import org.apache.kafka.common.errors.InterruptException;
 
 /**
  * The results of a batch call, in the order of its records. Several payloads move at once, within 128 MiB.
@@ -69,15 +70,20 @@ public final class Batch<R> implements Iterator<R>, Iterable<R>, AutoCloseable {
         if (started.isEmpty()) {
             startWindow();
         }
+        boolean isTaken = true;
         try {
             // Without a deadline: a wait that ends early leaves its result to be taken, and only an interrupt may do
             // that.
             Body body = operation.next(Deadline.after(-1));
-            return output.apply(started.remove(), body);
-        } catch (ClaimCheckException error) {
-            started.remove();
+            return output.apply(started.element(), body);
+        } catch (InterruptException error) {
+            isTaken = false;
             throw error;
         } finally {
+            // Whatever else goes wrong, the next result is the next record's.
+            if (isTaken) {
+                started.remove();
+            }
             if (started.isEmpty()) {
                 close();
             }

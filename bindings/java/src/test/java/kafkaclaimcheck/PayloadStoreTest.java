@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.*;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.RandomAccessFile;
 import java.io.SequenceInputStream;
 import java.net.URL;
 import java.net.URLClassLoader;
@@ -149,6 +150,32 @@ class PayloadStoreTest {
                 .start();
         String output = new String(child.getInputStream().readAllBytes(), UTF_8);
         assertTrue(output.contains("abacus") && output.contains("mvn package"), output);
+    }
+
+    @Test
+    void aPayloadThatIsTooLargeForTheHeapFailsItsOwnRecord() throws Exception {
+        Process child =
+                java("-Xmx24m", SmallHeap.class.getName(), folder.toString()).start();
+        String output = new String(child.getInputStream().readAllBytes(), UTF_8);
+        assertEquals(0, child.waitFor(), output);
+    }
+
+    static final class SmallHeap {
+        public static void main(String[] arguments) throws Exception {
+            Path large = Path.of(arguments[0], "large");
+            try (var file = new RandomAccessFile(large.toFile(), "rw")) {
+                file.setLength(30 * MIB);
+            }
+            try (PayloadStore store = new PayloadStore(folder(Path.of(arguments[0])));
+                    InputStream payload = Files.newInputStream(large)) {
+                var small = new ProducerRecord<>("t", "small", payload(5));
+                var batch = store.checkOutAll(List.of(polled(store.checkIn(LARGE, payload)), polled(small)));
+                assertEquals(
+                        "TooLarge",
+                        assertThrows(ClaimCheckException.class, batch::next).kind());
+                assertEquals("small", batch.next().key());
+            }
+        }
     }
 
     static final class Child {
