@@ -40,7 +40,7 @@ async fn gc_deletes_only_when_told_to_and_told_about_copies() {
         ] {
             assert_eq!(shell.run(&format!("gc {wrong}")).await.status, Some(2), "{wrong}");
         }
-        assert_eq!(shell.contents("store").len(), 4 + 1, "the objects, and the producer's note");
+        assert_eq!(shell.contents("store").len(), 4);
 
         let report = shell.run("gc --delete --no-copies --grace 0S --settle '0 s' --json").await.succeeds();
         assert_eq!(report.column("garbage"), json!([{ "count": 1, "bytes": 70 }]));

@@ -24,6 +24,7 @@ use tokio::process::{Child, Command};
 
 use crate::support::kafka::Topic;
 use crate::support::payload;
+use crate::support::stores::is_writer_note;
 
 /// A folder to work in, with a store, and the options that every command gets.
 struct Shell {
@@ -83,9 +84,10 @@ impl Shell {
         sizes.iter().enumerate().map(write).collect()
     }
 
-    /// The contents of every file below a folder, in the order of their paths.
+    /// The contents of every file below a folder, in the order of their paths. Producers' notes are left out.
     fn contents(&self, folder: &str) -> Vec<Bytes> {
         let mut entries: Vec<_> = fs::read_dir(self.path(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
+        entries.retain(|path| !is_writer_note(&path.to_str().unwrap().into()));
         entries.sort();
         let read = |path: PathBuf| {
             if path.is_dir() { self.contents(path.to_str().unwrap()) } else { vec![fs::read(path).unwrap().into()] }
