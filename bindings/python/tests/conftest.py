@@ -60,7 +60,9 @@ class Topic:
 
     def script(self, body, **options):
         """Runs `body` in another interpreter, which has `config`, `store` and `topic`."""
-        head = "from kafka_claim_check import *\n"
+        # A test run that a shell put in the background ignores Ctrl-C, and so would its children.
+        head = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        head += "from kafka_claim_check import *\n"
         head += f"config, topic = {self.group!r}, {self.name!r}\nstore = PayloadStore({str(self.store.url)!r})\n"
         environment = {**os.environ, **S3_VARIABLES}
         return subprocess.Popen([sys.executable, "-c", head + body], stdout=subprocess.PIPE, env=environment, **options)
