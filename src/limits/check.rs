@@ -1,4 +1,4 @@
-//! Questions about a topic's limits. None of them changes anything.
+//! Read-only checks of a topic's limits.
 
 use std::fmt;
 
@@ -17,7 +17,18 @@ const INLINE_AT_MOST: usize = 10 << 20;
 
 const USUAL_KEY_AND_HEADERS: usize = 1 << 10;
 
-/// Asks whether a record of some size can travel inline through a topic.
+/// Checks whether a record of some size can travel inline through a topic.
+///
+/// ```no_run
+/// use kafka_claim_check::limits::Check;
+///
+/// # async fn example(cluster: kafka_claim_check::Cluster) -> kafka_claim_check::Result<()> {
+/// let report = Check::new("images", 5_000_000).run(&cluster).await?;
+/// for fix in report.findings.iter().filter_map(|finding| finding.fix.as_ref()) {
+///     println!("{fix}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Check {
@@ -28,29 +39,30 @@ pub struct Check {
 }
 
 impl Check {
-    /// For a value of `size` bytes, between clients that have librdkafka's defaults.
+    /// Creates a check for a value of `size` bytes, with a producer and a consumer that have librdkafka's defaults.
     pub fn new(topic: impl Into<String>, size: usize) -> Self {
         Self { topic: topic.into(), size, producer: ClientConfig::new(), consumer: ClientConfig::new() }
     }
 
-    /// Judges a producer that has these properties.
+    /// Checks a producer with these properties instead of the defaults.
     pub fn producer(self, config: &ClientConfig) -> Self {
         Self { producer: config.clone(), ..self }
     }
 
-    /// Judges a consumer that has these properties.
+    /// Checks a consumer with these properties instead of the defaults.
     pub fn consumer(self, config: &ClientConfig) -> Self {
         Self { consumer: config.clone(), ..self }
     }
 
-    /// Reads the live settings and judges them. One that cannot be read is a finding, not an error.
+    /// Reads the cluster's settings and checks them. A setting that cannot be read is a finding, not an error.
     ///
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a client property that librdkafka refuses, and those of
     /// [`Cluster::partitions`].
     pub async fn run(&self, cluster: &Cluster) -> Result<Report> {
-        let (producer, consumer) = (Producer::read(&self.producer)?, Consumer::read(&self.consumer)?);
+        let producer = Producer::read(&self.producer)?;
+        let consumer = Consumer::read(&self.consumer)?;
         let servers = Servers::read(cluster, &self.topic).await.map_err(|error| error.context("could not check"))?;
         let size = Size::new(self.size);
         let highest = servers.limits().map_or(0, |(_, highest)| highest);
@@ -71,7 +83,8 @@ impl fmt::Debug for Check {
     }
 }
 
-/// The largest claim-check threshold that a topic accepts, if no record has more than `key_and_headers` bytes of those.
+/// Returns the largest claim-check threshold that a topic accepts, for records with at most `key_and_headers` bytes of
+/// key and headers.
 ///
 /// The brokers' own settings count too, where this user may read them.
 ///

@@ -10,29 +10,31 @@ use crate::{Error, Result};
 const PARTITION_FETCH: &str = "max.partition.fetch.bytes";
 const PARTITION_FETCH_ALIAS: &str = "fetch.message.max.bytes";
 
-/// Lets a producer send records of `size` bytes. It lowers nothing.
+/// Raises a producer's limits so that it can send records of `size` bytes. It lowers no setting.
 ///
 /// # Errors
 ///
 /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a property that librdkafka refuses, or a size of about 1 GB or more.
 pub fn size_producer(config: &mut ClientConfig, size: usize) -> Result<()> {
-    let (producer, limit) = (Producer::read(config)?, Size::new(size).limit()?);
+    let producer = Producer::read(config)?;
+    let limit = Size::new(size).limit()?;
     raise(config, producer.limit, limit);
     raise(config, producer.queue_kib, limit.div_ceil(1024));
     Ok(())
 }
 
-/// Lets a consumer fetch records of `size` bytes at full speed. It lowers nothing.
+/// Raises a consumer's limits so that it fetches records of `size` bytes at full speed. It lowers no setting.
 ///
 /// If one configuration serves both clients, call [`size_producer`] first.
 ///
 /// # Errors
 ///
-/// Those of [`size_producer`].
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput), as for [`size_producer`].
 pub fn size_consumer(config: &mut ClientConfig, size: usize) -> Result<()> {
-    let (consumer, limit) = (Consumer::read(config)?, Size::new(size).limit()?);
+    let consumer = Consumer::read(config)?;
+    let limit = Size::new(size).limit()?;
     if consumer.partition_fetch.value < limit {
-        // Which of two names for one setting wins is left to chance.
+        // If both names of a setting are present, either may win, so the alias is removed.
         config.remove(PARTITION_FETCH_ALIAS).set(PARTITION_FETCH, limit.to_string());
     }
     let fetch = consumer.fetch.value.max(consumer.request).max(limit);
@@ -66,7 +68,7 @@ impl Producer {
 }
 
 impl Consumer {
-    /// The values in effect: librdkafka derives those that are not given as the consumer starts.
+    /// Reads the effective values, including those that librdkafka derives when the consumer starts.
     pub(super) fn read(config: &ClientConfig) -> Result<Self> {
         let request = read(config, "message.max.bytes")?.value;
         let queue = read(config, "queued.max.messages.kbytes")?.value * 1024;

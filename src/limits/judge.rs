@@ -1,7 +1,7 @@
 //! What each setting means for a record. No I/O.
 //!
-//! Since KIP-74 a broker hands out one batch however low a fetch limit is, to consumers and replicas alike.
-//! So those limits are advice, whatever older guides say.
+//! Since KIP-74, a broker returns at least one batch to a consumer or a replica, however low the fetch limit is. So a
+//! low fetch limit is only advice, although older guides treat it as a failure.
 
 use std::cmp::Reverse;
 
@@ -16,7 +16,7 @@ const ON_BROKERS: &str = "in each broker's server.properties, and restart it";
 const ON_PRODUCER: &str = "on the producer";
 const ON_CONSUMER: &str = "on the consumer";
 
-/// The findings, in the order in which the record meets the settings.
+/// Returns the findings, in the order in which the settings apply to a record.
 pub(super) fn judge(size: Size, producer: &Producer, servers: &Servers, consumer: &Consumer) -> Vec<Finding> {
     let judge = Judge { size, limit: size.limit().ok(), producer, servers, consumer };
     let brokers = |name, setting: fn(&Broker) -> &Result<Setting>, rule: fn(&Judge, usize) -> Option<Problem>| {
@@ -44,7 +44,7 @@ pub(super) fn judge(size: Size, producer: &Producer, servers: &Servers, consumer
 
 struct Judge<'a> {
     size: Size,
-    /// The value to advise. `None` if no setting carries the record.
+    /// The limit to recommend, or `None` if no limit is high enough for the record.
     limit: Option<usize>,
     producer: &'a Producer,
     servers: &'a Servers,
@@ -57,7 +57,7 @@ struct Problem {
     fix: Option<String>,
 }
 
-/// One rule for each setting. It takes the value, and gives `None` if that is fine.
+/// Each method checks one setting's value, and returns `None` if it is fine.
 impl Judge<'_> {
     fn producer_limit(&self, value: usize) -> Option<Problem> {
         let needed = self.size.in_producer();
@@ -156,7 +156,7 @@ impl Judge<'_> {
         (value < self.size.in_batch()).then(|| Problem { verdict: Verdict::Advice, reason: reason.into(), fix })
     }
 
-    /// For a limit on a whole request or response, whose exact size depends on names and protocol versions.
+    /// Checks a limit on a whole request or response, whose exact size depends on names and protocol versions.
     fn enveloped(&self, value: usize, failure: &str, fix: Option<String>) -> Option<Problem> {
         let (verdict, reason) = match value.saturating_sub(self.size.in_batch()) {
             0 => (Verdict::Fails, failure),
@@ -189,8 +189,8 @@ fn finding(scope: Scope, name: &'static str, setting: Option<Setting>, problem: 
         Some(Problem { verdict, reason, fix }) => (verdict, Some(reason), fix),
         None => (Verdict::Fine, None, None),
     };
-    let (value, source) =
-        (setting.map(|setting| setting.value), setting.map_or(Source::Unknown, |setting| setting.source));
+    let value = setting.map(|setting| setting.value);
+    let source = setting.map_or(Source::Unknown, |setting| setting.source);
     Finding { scope, setting: name, value, source, verdict, reason, fix }
 }
 

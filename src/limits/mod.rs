@@ -1,4 +1,4 @@
-//! Kafka's own size limits: check whether a record can travel inline, and make it so.
+//! Checks whether Kafka's own size limits let a record travel inline, and raises them.
 //!
 //! Up to about 10 MB, raising the limits is a fair alternative to a claim check. It takes matching settings on the
 //! topic, the brokers, the producer and the consumer.
@@ -18,8 +18,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A size is that of the record's value, uncompressed. For a verdict on a record with a key and headers, add their
-//! lengths and 10 bytes for each of them. Whatever is raised or advised here leaves 16 KiB to spare.
+//! A size here is the uncompressed size of the record's value. For a record with a key and headers, add their lengths,
+//! plus 10 bytes for each. Every limit that this module sets or advises has a margin of 16 KiB.
 
 mod check;
 mod clients;

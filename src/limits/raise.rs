@@ -12,13 +12,22 @@ use crate::{Cluster, Error, ErrorKind, Result};
 
 const BROKERS_DEFAULT: i32 = -1;
 
-/// A topic that is created with less refuses the batches of an ordinary producer.
+/// Kafka's default `max.message.bytes`. A topic created with less would reject an ordinary producer's batches.
 const KAFKAS_DEFAULT_LIMIT: usize = 1_048_588;
 
 /// Sets a topic's `max.message.bytes` so that it accepts records of some size.
 ///
-/// It never lowers the limit, and changes no other setting. Kafka has no conditional update, though: of two raises
-/// at the same moment, the later one stands.
+/// It never lowers the limit, and changes no other setting. Kafka has no conditional update, so if two raises run at
+/// the same time, the later one wins.
+///
+/// ```no_run
+/// use kafka_claim_check::limits::Raise;
+///
+/// # async fn example(cluster: kafka_claim_check::Cluster) -> kafka_claim_check::Result<()> {
+/// let raised = Raise::new("images", 5_000_000).create(true).run(&cluster).await?;
+/// println!("max.message.bytes is now {}", raised.after);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Raise {
@@ -34,16 +43,17 @@ pub struct Raise {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Raised {
-    /// The limit as it was. `None` if the topic did not exist.
+    /// The previous limit, or `None` if the topic did not exist.
     pub before: Option<usize>,
-    /// The limit as it is now: the same, if it was high enough.
+    /// The new limit. It equals the previous one if that was high enough.
     pub after: usize,
 }
 
 impl Raise {
-    /// For a value of `size` bytes. The limit will be 16 KiB more, for framing, key and headers.
+    /// Creates a raise for values of `size` bytes. The limit will be 16 KiB higher, for the framing, key and headers.
     pub fn new(topic: impl Into<String>, size: usize) -> Self {
-        let (partitions, replication_factor) = (BROKERS_DEFAULT, BROKERS_DEFAULT);
+        let partitions = BROKERS_DEFAULT;
+        let replication_factor = BROKERS_DEFAULT;
         Self { topic: topic.into(), size, create: false, partitions, replication_factor, dry_run: false }
     }
 
@@ -52,17 +62,17 @@ impl Raise {
         Self { create, ..self }
     }
 
-    /// How many partitions a created topic gets. The default is the brokers'.
+    /// Sets the number of partitions of a created topic. The default is the brokers' default.
     pub fn partitions(self, partitions: i32) -> Self {
         Self { partitions, ..self }
     }
 
-    /// How many replicas a created topic gets. The default is the brokers'.
+    /// Sets the replication factor of a created topic. The default is the brokers' default.
     pub fn replication_factor(self, replication_factor: i32) -> Self {
         Self { replication_factor, ..self }
     }
 
-    /// Only has the cluster say whether it would make the change. Off by default.
+    /// Asks the cluster to validate the change without making it. Off by default.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
@@ -110,7 +120,7 @@ impl Raise {
         Override { topic: self.topic.clone(), name: TOPIC_LIMIT, value: limit.to_string(), validate_only: self.dry_run }
     }
 
-    /// The controller answers before the brokers have heard of the change.
+    /// Waits until the brokers report the new limit. The controller responds before they have applied it.
     async fn read_back(&self, cluster: &Cluster, expected: usize) -> Result<usize> {
         let deadline = Instant::now() + TIMEOUT;
         loop {

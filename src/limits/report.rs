@@ -6,7 +6,7 @@ use std::fmt;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Report {
-    /// One for each setting. Of the brokers that hold the topic, the one that comes off worst is shown.
+    /// One finding for each setting. For a broker setting, it shows the worst of the brokers that hold the topic.
     pub findings: Vec<Finding>,
     /// A claim-check threshold that the topic accepts as it is, with 1 KiB left for key and headers.
     /// `None` if the topic's settings could not be read.
@@ -18,7 +18,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// The worst of the findings' verdicts.
+    /// Returns the worst of the findings' verdicts.
     pub fn verdict(&self) -> Verdict {
         self.findings.iter().map(|finding| finding.verdict).max().unwrap_or(Verdict::Unknown)
     }
@@ -38,7 +38,7 @@ pub struct Finding {
     pub source: Source,
     /// What that means for the record.
     pub verdict: Verdict,
-    /// Why, unless all is fine.
+    /// The reason for the verdict, unless that is [`Fine`](Verdict::Fine).
     pub reason: Option<String>,
     /// What to change, if a change would help.
     pub fix: Option<String>,
@@ -52,14 +52,14 @@ pub enum Verdict {
     Fine,
     /// The record gets through, and a higher value would move such records faster.
     Advice,
-    /// Could not check.
+    /// The setting could not be checked.
     Unknown,
     /// The record is refused, or is never delivered.
     Fails,
 }
 
 impl Verdict {
-    /// Whether the record is known to get through.
+    /// Returns whether the record is known to get through.
     pub fn passes(self) -> bool {
         self <= Self::Advice
     }
@@ -69,13 +69,13 @@ impl Verdict {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scope {
-    /// The topic's.
+    /// A setting of the topic.
     Topic,
-    /// That of the broker with this id.
+    /// A setting of the broker with this id.
     Broker(i32),
-    /// A librdkafka producer's.
+    /// A setting of a librdkafka producer.
     Producer,
-    /// A librdkafka consumer's.
+    /// A setting of a librdkafka consumer.
     Consumer,
 }
 
@@ -85,9 +85,9 @@ pub enum Scope {
 pub enum Source {
     /// An override on the topic.
     TopicOverride,
-    /// An override on one broker, made while it ran.
+    /// A dynamic override on one broker.
     BrokerOverride,
-    /// An override for all brokers, made while they ran.
+    /// A dynamic default for all brokers.
     ClusterOverride,
     /// The broker's `server.properties`.
     ServerProperties,

@@ -31,7 +31,7 @@ pub(super) struct Broker {
 }
 
 impl Servers {
-    /// Fails only if the topic cannot be found.
+    /// Reads the settings. It fails only if the topic cannot be found.
     pub(super) async fn read(cluster: &Cluster, topic: &str) -> Result<Self> {
         let ids: BTreeSet<_> =
             cluster.layout(topic).await?.into_iter().flat_map(|partition| partition.replicas).collect();
@@ -44,14 +44,14 @@ impl Servers {
         self.limit.as_ref().is_ok_and(|limit| limit.source == Source::TopicOverride)
     }
 
-    /// The lowest and the highest limit on a batch. Without an override, each broker applies its own.
+    /// Returns the lowest and the highest limit on a batch. Without a topic override, each broker applies its own.
     pub(super) fn limits(&self) -> Result<(usize, usize)> {
         let topic = self.limit.clone()?.value;
         let inherited = self.brokers.iter().filter(|_| !self.has_override()).flat_map(|broker| &broker.limit);
         Ok(inherited.fold((topic, topic), |(low, high), limit| (low.min(limit.value), high.max(limit.value))))
     }
 
-    /// The largest value that is sure to be accepted beside that much else.
+    /// Returns the largest value size that is sure to be accepted with this many bytes of key and headers.
     pub(super) fn threshold(&self, key_and_headers: usize) -> Result<usize> {
         let requests = self.brokers.iter().flat_map(|broker| &broker.request);
         let batch = self.limits()?.0.min(self.segment.clone()?.value);

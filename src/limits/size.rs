@@ -1,4 +1,4 @@
-//! How large a record is to each party that measures it.
+//! The size of a record as the producer and the broker each measure it.
 
 use crate::kafka::framing::{RECORD_OVERHEAD, varint_size};
 use crate::{Error, Result};
@@ -8,19 +8,19 @@ const BATCH_HEADER: usize = 61;
 /// The most that a request or a response adds around one batch. librdkafka allows the same.
 pub(super) const ENVELOPE: usize = 512;
 
-/// What a new limit leaves for framing, key and headers, and for the growth of data that will not compress.
+/// The margin that a new limit leaves for framing, key and headers, and for the growth of incompressible data.
 const ROOM: usize = 16 << 10;
 
 /// librdkafka accepts no higher `message.max.bytes`.
 const HIGHEST_LIMIT: usize = 1_000_000_000;
 
-/// A record that is only a value, of this many bytes.
+/// The size of a record that has only a value, of this many bytes.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Size(usize);
 
 impl Size {
     pub(super) fn new(value: usize) -> Self {
-        // Kafka's limits are 32-bit, so all larger values fare alike. The sums below cannot overflow.
+        // Kafka's limits are 32-bit, so all larger sizes behave alike. Clamping keeps the sums below from overflowing.
         Self(value.min(i32::MAX as usize))
     }
 
@@ -28,19 +28,19 @@ impl Size {
         self.0
     }
 
-    /// What librdkafka compares with its `message.max.bytes`.
+    /// Returns the size that librdkafka compares with its `message.max.bytes`.
     pub(super) fn in_producer(self) -> usize {
         self.0 + RECORD_OVERHEAD
     }
 
-    /// A batch of this record alone: what brokers measure, store and hand out.
+    /// Returns the size of a batch with only this record, which is what brokers measure, store and serve.
     pub(super) fn in_batch(self) -> usize {
         // A byte each for attributes, timestamp delta, offset delta, key length and header count.
         let record = 5 + varint_size(self.0) + self.0;
         BATCH_HEADER + varint_size(record) + record
     }
 
-    /// A limit that lets the record through with room to spare.
+    /// Returns a limit that accepts the record with a margin.
     pub(super) fn limit(self) -> Result<usize> {
         Some(self.0 + ROOM).filter(|limit| *limit <= HIGHEST_LIMIT).ok_or_else(|| {
             Error::invalid(format!(

@@ -1,4 +1,4 @@
-//! The same limits, as other clients and Kafka's own tools spell them.
+//! Settings and commands that apply the same limits to other clients and to Kafka's own tools.
 
 use super::report::Snippet;
 
@@ -7,7 +7,8 @@ const JAVA_LIMIT: usize = 1 << 20;
 const JAVA_BUFFER: usize = 32 << 20;
 const JAVA_FETCH: usize = 50 << 20;
 
-/// `limit` is for the clients. `topic_limit` may be higher, since pasting it must not lower the topic's.
+/// Builds the snippets. `limit` is for clients. `topic_limit` may be higher, so that no snippet lowers the topic's
+/// limit.
 pub(super) fn snippets(brokers: &str, topic: &str, limit: usize, topic_limit: usize) -> Vec<Snippet> {
     let limit = limit.max(JAVA_LIMIT);
     let producer = [format!("max.request.size={limit}"), format!("buffer.memory={}", limit.max(JAVA_BUFFER))];
