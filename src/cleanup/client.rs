@@ -28,13 +28,14 @@ const PROBE_SETTINGS: [(&str, &str); 3] =
 pub(super) struct Client {
     cluster: Cluster,
     reader: Reader,
-    /// It also asks for offsets, which on the reader's connections would queue behind a fetch that waits for records.
+    /// Probes for transaction markers. It also queries offsets, because on the reader's connections those requests
+    /// would queue behind a fetch that is waiting for records.
     probe: Reader,
     cancelled: CancellationToken,
 }
 
 impl Client {
-    /// Once the guard is dropped, the client's waits end with [`cancelled`].
+    /// Creates the clients. Once the guard is dropped, their blocking calls fail with [`cancelled`].
     pub(super) fn new(cluster: &Cluster) -> Result<(Self, DropGuard)> {
         let cancelled = CancellationToken::new();
         let client = Self {
@@ -61,7 +62,7 @@ impl Log for Client {
 
     fn spans(&self, topics: &[(&str, usize)]) -> Vec<Result<Vec<Range<i64>>>> {
         let began = Instant::now();
-        // One bad partition fails the whole request, and only asking for each topic alone tells whose it is.
+        // One bad partition fails the whole request. Asking for each topic separately shows which one it is.
         match (topics.len() > 1).then(|| self.ask_for_spans(topics)) {
             Some(Ok(spans)) => {
                 let mut spans = spans.into_iter();
@@ -90,7 +91,8 @@ impl Log for Client {
         }
     }
 
-    /// librdkafka hides a marker, but moves the position just past it. An offset that holds nothing moves no position.
+    /// librdkafka does not deliver a marker, but advances the position to just past it. An empty offset does not
+    /// advance the position.
     fn is_transaction_marker(&self, at: &Position) -> bool {
         let is_just_past = || {
             let positions = self.probe.position().unwrap_or_default();
@@ -99,7 +101,7 @@ impl Log for Client {
         let watch = || {
             let began = Instant::now();
             while began.elapsed() < PROBE_TIMEOUT && !self.cancelled.is_cancelled() {
-                // A poll that waited would go on from the marker to the record after it.
+                // A blocking poll would continue past the marker to the next record.
                 sleep(PROBE_TICK);
                 match self.probe.poll(Duration::ZERO) {
                     None if is_just_past() => return true,
@@ -150,7 +152,7 @@ impl Client {
     }
 }
 
-/// Ends a scan whose caller has gone. Nobody sees it.
+/// Returns the error that ends a scan whose future was dropped. No caller sees it.
 pub(super) fn cancelled() -> Error {
     Error::new(ErrorKind::Closed, "the scan was cancelled")
 }

@@ -4,26 +4,27 @@ use std::collections::BTreeSet;
 
 /// What a [`Gc`](super::Gc) did or, in a dry run, would do.
 ///
-/// In a [`Report`](super::Report), each counts one topic's own records and objects.
+/// In a [`Report`](super::Report), each `Collected` counts only its own topic's records and objects.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Collected {
-    /// The topics that were scanned, in order of name. A copy in any other was not seen.
+    /// The topics that were scanned, sorted by name. A reference in any other topic was not seen.
     pub topics: Vec<String>,
     /// How many records were read.
     pub records: u64,
-    /// Objects kept because a record names them.
+    /// Objects that were kept because a record refers to them.
     pub referenced: Tally,
-    /// Objects that no record names, kept because they are within the grace period.
+    /// Unreferenced objects that were kept because they are within the grace period.
     pub young: Tally,
-    /// Objects that no record names, kept because another cluster's records may. See [`adopt`](super::Gc::adopt).
+    /// Unreferenced objects that were kept because another cluster's records may refer to them. See
+    /// [`adopt`](super::Gc::adopt).
     pub foreign: Tally,
     /// The days, as `2026-12-25`, that were kept because another cluster or an earlier topic of this name may have
     /// written them.
     pub foreign_days: BTreeSet<String>,
-    /// Objects deleted.
+    /// Objects that were deleted.
     pub garbage: Tally,
-    /// Temporary files of uploads that never finished, also deleted.
+    /// Temporary files of unfinished uploads that were deleted.
     pub unfinished: Tally,
     /// How many empty folders were removed. A dry run does not count them.
     pub folders: u64,
@@ -33,9 +34,9 @@ pub struct Collected {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
-    /// How many there are.
+    /// The number of files.
     pub count: u64,
-    /// Their stored size in all.
+    /// Their total stored size in bytes.
     pub bytes: u64,
 }
 

@@ -8,11 +8,11 @@ pub(super) struct Cursor {
     pub(super) next: i64,
     /// The end offset to reach.
     pub(super) end: i64,
-    /// Where the broker last had nothing more to give.
-    ran_dry_at: Option<i64>,
+    /// The offset at which the partition last reported EOF.
+    eof_at: Option<i64>,
 }
 
-/// The log has lost its end, so new records may sit at offsets that count as read.
+/// The log was truncated, so new records may be at offsets that count as read.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Truncated;
 
@@ -21,11 +21,12 @@ impl Cursor {
         self.next >= self.end
     }
 
-    pub(super) fn aim_at(&mut self, end: i64) {
-        (self.end, self.ran_dry_at) = (end.max(self.end), None);
+    pub(super) fn raise_end(&mut self, end: i64) {
+        self.end = end.max(self.end);
+        self.eof_at = None;
     }
 
-    /// Takes in the offsets that the log spans now, and tells whether its start has overtaken the cursor.
+    /// Updates the cursor from the log's start and end offsets. Returns whether the start offset had passed it.
     pub(super) fn follow(&mut self, log: &Range<i64>) -> Result<bool, Truncated> {
         if log.end < self.next.max(self.end) {
             return Err(Truncated);
@@ -35,18 +36,19 @@ impl Cursor {
         Ok(overtaken)
     }
 
-    /// Takes in the next record, and gives the offsets before it that held none.
+    /// Advances past a record, and returns the offsets before it that had no record.
     pub(super) fn read(&mut self, offset: i64) -> Range<i64> {
         std::mem::replace(&mut self.next, offset + 1)..offset
     }
 
-    /// The broker has nothing past `next`. Gives the offsets that are now known to hold no record.
+    /// Handles a partition EOF at `next`. Returns the offsets that are now known to hold no record.
     ///
-    /// The last offsets may hold no record: transaction markers, or what compaction took. But a new leader can also
-    /// run dry early. So it is believed the second time, after [`follow`](Self::follow) has confirmed the end.
-    pub(super) fn ran_dry(&mut self) -> Range<i64> {
+    /// The last offsets may hold transaction markers, or records that compaction removed. But a new leader can also
+    /// report EOF too early. So EOF is trusted only the second time, after [`follow`](Self::follow) has confirmed the
+    /// end offset.
+    pub(super) fn reach_eof(&mut self) -> Range<i64> {
         let from = self.next;
-        if self.ran_dry_at.replace(from) == Some(from) {
+        if self.eof_at.replace(from) == Some(from) {
             self.next = from.max(self.end);
         }
         from..self.next
@@ -58,17 +60,17 @@ mod tests {
     use super::*;
 
     fn cursor(next: i64, end: i64) -> Cursor {
-        Cursor { next, end, ran_dry_at: None }
+        Cursor { next, end, eof_at: None }
     }
 
     #[test]
     fn a_gap_before_the_end_is_believed_only_when_seen_twice() {
         let mut cursor = cursor(5, 10);
-        cursor.ran_dry();
+        cursor.reach_eof();
         cursor.next = 8;
-        cursor.ran_dry();
+        cursor.reach_eof();
         assert!(!cursor.is_complete());
-        assert_eq!(cursor.ran_dry(), 8..10);
+        assert_eq!(cursor.reach_eof(), 8..10);
         assert!(cursor.is_complete());
     }
 
@@ -77,7 +79,7 @@ mod tests {
         let mut cursor = cursor(5, 10);
         assert_eq!((cursor.follow(&(5..10)), cursor.next), (Ok(false), 5));
         assert_eq!((cursor.follow(&(7..12)), cursor.next), (Ok(true), 7));
-        cursor.aim_at(9);
+        cursor.raise_end(9);
         assert_eq!(cursor.follow(&(7..9)), Err(Truncated));
     }
 }

@@ -1,4 +1,4 @@
-//! Collecting garbage: the options.
+//! The options of garbage collection.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -7,21 +7,32 @@ use regex::RegexSet;
 
 use super::collected::Collected;
 use super::malformed::Ignored;
-use super::mark::Scope;
-use super::progress::{Observer, Progress};
-use super::run::{Run, untouched};
-use super::topics::{Report, Selection};
+use super::mark::ScanScope;
+use super::progress::{Progress, ProgressCallback};
+use super::run::{Run, nothing_deleted};
+use super::topics::{Report, TopicSelection};
 use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
 
-/// Deletes the objects in a topic's folder that no record names any more. A dry run, unless told to
-/// [`delete`](Self::delete).
+/// Deletes the objects in a topic's folder that no record refers to any more. It is a dry run unless
+/// [`delete`](Self::delete) is set.
 ///
-/// It reads references and never payloads, joins no group, and can run beside live producers and consumers.
-/// It holds about 24 bytes for each reference at its peak, and 24 for each object to delete.
+/// It reads references but never payloads, joins no consumer group, and can run alongside producers and consumers. At
+/// its peak it uses about 24 bytes of memory for each reference, and 24 for each object to delete.
+///
+/// ```no_run
+/// use kafka_claim_check::cleanup::Gc;
+/// # use kafka_claim_check::{Cluster, PayloadStore};
+///
+/// # async fn example(cluster: Cluster, store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// let gc = Gc::new("videos").also_scan(r"^videos\.dlq$");
+/// println!("would free {} bytes", gc.run(&cluster, &store).await?.garbage.bytes);
+/// gc.delete(true).run(&cluster, &store).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Gc {
-    pub(super) topics: Selection,
+    pub(super) topics: TopicSelection,
     delete: bool,
     also_scan: Vec<String>,
     no_copies: bool,
@@ -30,19 +41,19 @@ pub struct Gc {
     ignored: Ignored,
     pub(super) adopt: bool,
     deleted_topic: bool,
-    pub(super) observer: Observer,
+    pub(super) on_progress: ProgressCallback,
 }
 
 impl Gc {
-    /// For the objects that were offloaded to `topic`.
+    /// Creates a run for the objects that were offloaded to `topic`.
     pub fn new(topic: impl Into<String>) -> Self {
-        Self { topics: Selection::default(), ..Self::all_topics() }.topic(topic)
+        Self { topics: TopicSelection::default(), ..Self::all_topics() }.topic(topic)
     }
 
-    /// For every topic that has a folder under the store's base.
+    /// Creates a run for every topic that has a folder under the store's base URL.
     pub fn all_topics() -> Self {
         Self {
-            topics: Selection { all: true, ..Selection::default() },
+            topics: TopicSelection { all: true, ..TopicSelection::default() },
             delete: false,
             also_scan: Vec::new(),
             no_copies: false,
@@ -51,33 +62,36 @@ impl Gc {
             ignored: Ignored::default(),
             adopt: false,
             deleted_topic: false,
-            observer: Observer::default(),
+            on_progress: ProgressCallback::default(),
         }
     }
 
-    /// Names one more topic to collect. A reference in any topic of the run keeps its object.
+    /// Adds a topic to collect. A reference in any topic of the run keeps its object.
     pub fn topic(mut self, topic: impl Into<String>) -> Self {
         self.topics.named.insert(topic.into());
         self
     }
 
-    /// Deletes for real, which also takes [`also_scan`](Self::also_scan) or [`no_copies`](Self::no_copies).
+    /// Deletes the garbage instead of only counting it. This requires [`also_scan`](Self::also_scan) or
+    /// [`no_copies`](Self::no_copies).
     pub fn delete(self, delete: bool) -> Self {
         Self { delete, ..self }
     }
 
-    /// Also keeps what is named in the topics that a regular expression matches: dead-letter and retry topics, say.
+    /// Also scans the topics that match a regular expression, such as dead-letter and retry topics, and keeps the
+    /// objects that their records refer to.
     ///
-    /// It may match anywhere in a name, and only sees the topics that this user may describe. Calls add up.
-    /// One that matches no topic is an error: for a topic that is yet to be made, let it match the first topic too.
+    /// The pattern may match anywhere in a name, and is applied only to topics that this user may describe. Call it
+    /// again to add more patterns. A pattern that matches no topic is an error. If its topic does not exist yet, write
+    /// the pattern so that it also matches the topic being collected.
     pub fn also_scan(mut self, pattern: impl Into<String>) -> Self {
         self.also_scan.push(pattern.into());
         self
     }
 
-    /// States that nothing copies a topic's references to another.
+    /// Declares that references are never copied from one topic to another.
     ///
-    /// A topic that cannot be scanned whole then stops only its own folder, and not those of the other topics.
+    /// A topic that cannot be scanned completely then stops only the collection of its own folder.
     pub fn no_copies(self, no_copies: bool) -> Self {
         Self { no_copies, ..self }
     }
@@ -85,59 +99,66 @@ impl Gc {
     /// Keeps every object that is no older than this when the scan begins. Default: 24 hours.
     ///
     /// It must exceed the sum of the producers' [`max_upload_age`](crate::ProducerBuilder::max_upload_age), their
-    /// delivery time and the skew between their clocks and this one.
+    /// delivery timeout, and the skew between their clocks and this machine's.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
 
-    /// The time between the scan and the first delete, for consumers that have just read a reference. Default: 5 minutes.
+    /// Sets the wait between the scan and the first delete. It gives consumers that have just read a reference time to
+    /// use it. Default: 5 minutes.
     pub fn settle(self, settle: Duration) -> Self {
         Self { settle, ..self }
     }
 
-    /// Goes on past a malformed reference at this position. Any object id that its value spells out is kept.
+    /// Continues past a malformed reference at this position. Any object whose id appears in its value is kept.
     ///
-    /// Calls add up.
+    /// Call it again to ignore more positions.
     pub fn ignore(self, topic: impl Into<String>, partition: i32, offset: i64) -> Self {
         self.ignore_range(topic, partition, offset..=offset)
     }
 
-    /// Like [`ignore`](Self::ignore), for every malformed reference at these offsets. The other records still count.
+    /// Like [`ignore`](Self::ignore), for every malformed reference in a range of offsets. Valid references in the
+    /// range still keep their objects.
     pub fn ignore_range(mut self, topic: impl Into<String>, partition: i32, offsets: RangeInclusive<i64>) -> Self {
         self.ignored.insert(topic.into(), partition, offsets);
         self
     }
 
-    /// Skips the check that this cluster owns the folders of the named topics, and takes over the days that others wrote.
+    /// Skips the check that this cluster owns the folders of the named topics, and also collects the days that other
+    /// clusters wrote.
     ///
-    /// A run that deletes remembers it. Against the wrong cluster, this deletes every object past the grace period.
+    /// A run that deletes records the adoption in the store, so later runs do not need it. **Against the wrong cluster,
+    /// this deletes every object that is past the grace period.**
     pub fn adopt(self, adopt: bool) -> Self {
         Self { adopt, ..self }
     }
 
-    /// Takes a named topic that does not exist to hold no records. One that exists is scanned all the same.
+    /// Treats a named topic that does not exist as empty. A topic that exists is still scanned.
     pub fn deleted_topic(self, deleted_topic: bool) -> Self {
         Self { deleted_topic, ..self }
     }
 
-    /// Reports progress, from any thread. The run waits for each call.
+    /// Sets a callback for progress reports. It may be called from any thread, and the run waits for each call to
+    /// return.
     pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { observer: Observer::new(report), ..self }
+        Self { on_progress: ProgressCallback::new(report), ..self }
     }
 
-    /// Scans the topics, lists their folders under the store's own base, deletes the garbage, and gives the totals.
+    /// Scans the topics, lists their folders under the store's own base URL, deletes the garbage, and returns the
+    /// totals.
     ///
     /// # Errors
     ///
-    /// It deletes nothing from the moment it is in doubt. Of several topics, this tells only the first that was refused:
-    /// [`run_each`](Self::run_each) tells of all.
+    /// Deleting stops as soon as the scan may be incomplete. With several topics, this returns only the first error.
+    /// [`run_each`](Self::run_each) returns all of them.
     ///
     /// - [`Missing`](ErrorKind::Missing) or [`Denied`](ErrorKind::Denied) for a topic that cannot be read.
     /// - [`Unavailable`](ErrorKind::Unavailable) for a partition that stalls for 30 seconds, or is truncated.
-    /// - [`Malformed`](ErrorKind::Malformed) or [`Unsupported`](ErrorKind::Unsupported) for a marked record that
-    ///   does not tell its object.
-    /// - [`InvalidInput`](ErrorKind::InvalidInput) for bad options, or a folder not shown to be this cluster's.
-    /// - Any failure of the store or the Kafka client.
+    /// - [`Malformed`](ErrorKind::Malformed) or [`Unsupported`](ErrorKind::Unsupported) for a record that has the
+    ///   `claim-check` header but no readable reference.
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) for bad options, or a folder that this cluster is not known to own.
+    /// - `Denied`, `Unavailable`, [`Io`](ErrorKind::Io) or [`Kafka`](ErrorKind::Kafka) if the store or the Kafka client
+    ///   fails.
     ///
     /// # Cancel safety
     ///
@@ -145,7 +166,7 @@ impl Gc {
     pub async fn run(&self, cluster: &Cluster, store: &PayloadStore) -> Result<Collected> {
         let Report { topics, scanned, records, .. } = self.run_each(cluster, store).await?;
         let mut total = Collected { topics: scanned, records, ..Collected::default() };
-        // The error of a topic that it collects also tells how much was deleted.
+        // Prefer the error of a collected topic, which also says how much was deleted.
         for (_, collected) in topics.into_iter().filter(|(name, _)| self.topics.all || self.topics.named.contains(name))
         {
             total.add_files(collected?);
@@ -153,29 +174,31 @@ impl Gc {
         Ok(total)
     }
 
-    /// Like [`run`](Self::run), with a result for each topic. Each is scanned once, and all share one wait.
+    /// Like [`run`](Self::run), but returns a result for each topic. Each topic is scanned once, and all share one
+    /// [`settle`](Self::settle) wait.
     ///
-    /// Doubt about whose folder it is stops only that folder. A topic that cannot be scanned whole stops them all,
-    /// unless there are [`no_copies`](Self::no_copies).
+    /// A failed ownership check stops only that folder. A topic that cannot be scanned completely stops all folders,
+    /// unless [`no_copies`](Self::no_copies) is set.
     ///
     /// # Errors
     ///
-    /// Bad options, or a cluster or a base that cannot be reached at the start. Nothing was deleted then.
-    /// The other errors of [`run`](Self::run) are in the report.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for bad options, and [`Unavailable`](ErrorKind::Unavailable),
+    /// [`Denied`](ErrorKind::Denied) or [`Kafka`](ErrorKind::Kafka) if the cluster or the store cannot be reached at
+    /// the start. Nothing has been deleted then. The other errors of [`run`](Self::run) are in the report.
     ///
     /// # Cancel safety
     ///
     /// As [`run`](Self::run).
     pub async fn run_each(&self, cluster: &Cluster, store: &PayloadStore) -> Result<Report<Collected>> {
-        let mut run = Run::prepare(self, cluster, store).await.map_err(untouched)?;
+        let mut run = Run::prepare(self, cluster, store).await.map_err(nothing_deleted)?;
         if self.delete {
             run.delete().await;
         }
         Ok(run.report())
     }
 
-    /// The scope of the scan, but for the topics that have to be discovered.
-    pub(super) fn scope(&self) -> Result<Scope> {
+    /// Validates the options and returns what to scan, without the topics that have yet to be discovered.
+    pub(super) fn scope(&self) -> Result<ScanScope> {
         if self.delete && self.also_scan.is_empty() && !self.no_copies {
             return Err(Error::invalid(
                 "references may have been copied to dead-letter or retry topics: \
@@ -184,7 +207,7 @@ impl Gc {
         }
         let copies = RegexSet::new(&self.also_scan)
             .map_err(|error| Error::caused_by(ErrorKind::InvalidInput, "bad pattern of topics to scan", error))?;
-        Ok(Scope {
+        Ok(ScanScope {
             topics: self.topics.named.clone(),
             may_be_absent: if self.deleted_topic { self.topics.named.clone() } else { Default::default() },
             is_independent: self.no_copies && copies.is_empty(),

@@ -1,4 +1,4 @@
-//! What a scan asks of Kafka. Every call blocks.
+//! The calls that a scan makes to Kafka. All of them block.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -14,13 +14,13 @@ pub(super) trait Log {
     where
         Self: 'a;
 
-    /// Those that this user may describe.
+    /// Lists the topics that this user may describe.
     fn topic_names(&self) -> Result<Vec<String>>;
 
-    /// An answer for each topic, in order.
+    /// Describes each topic, in order.
     fn describe(&self, topics: &[String]) -> Result<Vec<Result<Description>>>;
 
-    /// For each topic and its number of partitions, in order, the offsets that those partitions span.
+    /// Takes topics with their partition counts. Returns the start and end offsets of each one's partitions, in order.
     fn spans(&self, topics: &[(&str, usize)]) -> Vec<Result<Vec<Range<i64>>>>;
 
     /// Starts to fetch from these positions.
@@ -28,10 +28,10 @@ pub(super) trait Log {
 
     fn unassign(&self) -> Result<()>;
 
-    /// After an error, the client may pass over a batch of records.
+    /// Polls for the next event. After an error, the client may skip a batch of records.
     fn poll(&self) -> Result<Event<Self::Record<'_>>>;
 
-    /// Whether a transaction's marker can be shown to be at this position.
+    /// Returns whether this position is known to hold a transaction marker.
     fn is_transaction_marker(&self, at: &Position) -> bool;
 
     fn now(&self) -> Instant;
@@ -48,8 +48,9 @@ pub(super) enum Event<R> {
     Record(R),
     /// The partition with this number has no more records. rdkafka does not name its topic.
     PartitionEof(i32),
-    /// Some partition was overtaken or truncated. rdkafka says neither which partition nor which of the two.
+    /// Some partition's start offset passed the fetch position, or its log was truncated. rdkafka reports neither the
+    /// partition nor the cause.
     OutOfRange,
-    /// Nothing came for a moment.
+    /// The poll timed out.
     Idle,
 }

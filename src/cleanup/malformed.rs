@@ -1,4 +1,4 @@
-//! The marked records whose values are no references: the ones to ignore, and the report of the others. No I/O.
+//! Records that have the `claim-check` header but no valid reference: which to ignore, and how to report the rest.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -16,7 +16,7 @@ pub(super) struct Ignored(Ranges<Vec<RangeInclusive<i64>>>);
 /// The malformed records that are not ignored.
 #[derive(Default)]
 pub(super) struct Malformed {
-    /// In each partition, from the first to the last.
+    /// The first and last malformed offset of each partition.
     spans: Ranges<RangeInclusive<i64>>,
     count: u64,
     first_error: Option<Error>,
@@ -42,7 +42,7 @@ impl Malformed {
         self.first_error.get_or_insert(error);
     }
 
-    /// The topics that hold such records, each with an error that lists all the records as `--ignore` takes them.
+    /// Returns an error for each topic with malformed records. It lists all of them in the syntax of `--ignore`.
     pub(super) fn into_failures(self) -> Vec<(String, Error)> {
         let Some(cause) = self.first_error else { return Vec::new() };
         let spans = self.spans.iter().map(|((topic, partition), span)| match (span.start(), span.end()) {

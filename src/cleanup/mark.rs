@@ -1,8 +1,8 @@
-//! The mark phase: which objects the records of some topics name.
+//! The mark phase, which finds the objects that the records of some topics refer to.
 //!
-//! A scan is not a snapshot. While it reads, a reference can be copied past its end offsets, and the original be
-//! compacted or trimmed away before it is read. So passes go on until one loses no record. Every record that existed
-//! when that pass began lay below its end offsets, and has been read by it or an earlier one.
+//! A scan is not a snapshot. During a pass, a reference can be copied past the end offsets, and compaction or retention
+//! can remove the original before it is read. So passes repeat until one misses no record. Every record that existed
+//! when that pass began was below its end offsets, and so was read by that pass or an earlier one.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
@@ -14,7 +14,7 @@ use regex::RegexSet;
 use super::log::Log;
 use super::malformed::{Ignored, Malformed};
 use super::naming::{mentioned_in, named_by};
-use super::progress::{Observer, Progress};
+use super::progress::{Progress, ProgressCallback};
 use super::scanner::Scanner;
 use crate::store::name::ObjectId;
 use crate::{Error, ErrorKind, Result};
@@ -22,49 +22,53 @@ use crate::{Error, ErrorKind, Result};
 /// The brokers' own topics, which are large and hold no references.
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 
-/// Passes after the first are short, so only a topic that loses new records all the time outlasts this many.
+/// Passes after the first are short, so only a topic that constantly deletes new records needs more than this.
 const MAX_PASSES: u32 = 100;
-/// No pass begins later than this after the first has ended. Each is longer than the last if producers outrun the scan.
-const MAX_CHASE: Duration = Duration::from_secs(15 * 60);
+/// No pass begins later than this after the first has ended. If producers outrun the scan, each pass takes longer than
+/// the last.
+const MAX_CATCH_UP_TIME: Duration = Duration::from_secs(15 * 60);
 const MAX_PROBES: usize = 1 << 16;
 
 /// Which records to read.
 #[derive(Default)]
-pub(super) struct Scope {
+pub(super) struct ScanScope {
     pub(super) topics: BTreeSet<String>,
-    /// Those of `topics` that hold no records if they do not exist.
+    /// The members of `topics` that count as empty if they do not exist.
     pub(super) may_be_absent: BTreeSet<String>,
     pub(super) copies: RegexSet,
-    /// Whether each topic's references stay in that topic.
+    /// Whether the user has stated that references are never copied between topics.
     pub(super) is_independent: bool,
     pub(super) ignored: Ignored,
 }
 
-pub(super) struct Marker<L> {
+pub(super) struct MarkPhase<L> {
     pub(super) scanner: Scanner<L>,
-    scope: Scope,
-    observer: Observer,
+    scope: ScanScope,
+    on_progress: ProgressCallback,
     scanned: AtomicU64,
 }
 
-impl<L: Log> Marker<L> {
-    pub(super) fn new(log: L, scope: Scope, observer: Observer) -> Self {
-        Self { scanner: Scanner::new(log), scope, observer, scanned: AtomicU64::default() }
+impl<L: Log> MarkPhase<L> {
+    pub(super) fn new(log: L, scope: ScanScope, on_progress: ProgressCallback) -> Self {
+        Self { scanner: Scanner::new(log), scope, on_progress, scanned: AtomicU64::default() }
     }
 
-    /// The ids that records have named since the last call, in the topics and partitions that there are now.
+    /// Reads the new records of the topics and partitions that exist now, and returns the ids that they refer to.
     ///
-    /// With the earlier ids, they cover all that Kafka held at one moment of this call, but for the topics in doubt.
+    /// Together with the ids from earlier calls, they cover every reference that Kafka held at one moment during this
+    /// call, except in topics whose scan failed.
     pub(super) fn catch_up(&mut self) -> Result<Vec<ObjectId>> {
-        let (mut named, mut lossy_topics, mut chase_began) = (Vec::new(), BTreeSet::new(), None);
+        let mut named = Vec::new();
+        let mut lossy_topics = BTreeSet::new();
+        let mut first_pass_ended = None;
         for pass in 0..MAX_PASSES {
-            // A probe costs a round trip, and the next pass is often shorter. So the first passes probe little.
+            // A probe costs a round trip, and another pass is often quicker. So the first passes make few probes.
             lossy_topics = self.pass(&mut named, (8_usize.saturating_pow(pass) - 1).min(MAX_PROBES))?;
-            if lossy_topics.is_empty() || self.shared_doubt().is_some() {
+            if lossy_topics.is_empty() || self.shared_scan_error().is_some() {
                 return Ok(named);
             }
             let now = self.scanner.log.now();
-            if now - *chase_began.get_or_insert(now) > MAX_CHASE {
+            if now - *first_pass_ended.get_or_insert(now) > MAX_CATCH_UP_TIME {
                 break;
             }
         }
@@ -76,11 +80,11 @@ impl<L: Log> Marker<L> {
         Ok(named)
     }
 
-    /// Why some reference to an object of this topic may have been missed.
-    pub(super) fn doubt_about(&self, topic: &str) -> Option<Error> {
+    /// Returns the failure, if any, that may have hidden a reference to one of this topic's objects.
+    pub(super) fn scan_error_for(&self, topic: &str) -> Option<Error> {
         let shared = || {
             Some(
-                self.shared_doubt()?
+                self.shared_scan_error()?
                     .clone()
                     .context("another topic may hold copies of its references (if none does, use `no_copies`)"),
             )
@@ -88,14 +92,15 @@ impl<L: Log> Marker<L> {
         self.scanner.failures.get(topic).cloned().or_else(shared)
     }
 
-    fn shared_doubt(&self) -> Option<&Error> {
+    fn shared_scan_error(&self) -> Option<&Error> {
         self.scanner.failures.values().next().filter(|_| !self.scope.is_independent)
     }
 
     fn pass(&mut self, named: &mut Vec<ObjectId>, max_probes: usize) -> Result<BTreeSet<String>> {
-        let (wanted, mut malformed) = (self.wanted()?, Malformed::default());
+        let wanted = self.wanted()?;
+        let mut malformed = Malformed::default();
         let lossy_topics = self.scanner.pass(&wanted, &self.scope.may_be_absent, max_probes, |record| {
-            self.observer.count(&self.scanned, Progress::Scanned);
+            self.on_progress.count(&self.scanned, Progress::Scanned);
             match named_by(record) {
                 Ok(id) => named.extend(id),
                 // A record in a newer format cannot be ignored: it names an object that somebody needs.
@@ -119,7 +124,7 @@ impl<L: Log> Marker<L> {
     }
 
     fn wanted(&self) -> Result<BTreeSet<String>> {
-        let Scope { topics, may_be_absent, copies, .. } = &self.scope;
+        let ScanScope { topics, may_be_absent, copies, .. } = &self.scope;
         if copies.is_empty() {
             return Ok(topics.clone());
         }

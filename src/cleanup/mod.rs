@@ -1,7 +1,7 @@
 //! Cleanup that follows the log: an object is deleted only once Kafka holds no reference to it.
 //!
 //! [`Gc`] deletes the objects that a topic no longer needs, and [`Verify`] finds the records whose objects are lost.
-//! `docs/cleanup.md` has the rule and its limits.
+//! `docs/cleanup.md` in the repository explains the deletion rule and its limits.
 //!
 //! ```no_run
 //! use kafka_claim_check::cleanup::{Gc, Verify};
@@ -50,7 +50,7 @@ pub use collected::{Collected, Tally};
 pub use gc::Gc;
 #[cfg(fuzzing)]
 pub use naming::fuzz_naming;
-pub(crate) use progress::Observer;
 pub use progress::Progress;
+pub(crate) use progress::ProgressCallback;
 pub use topics::Report;
 pub use verify::{Fault, Verified, Verify};

@@ -1,4 +1,4 @@
-//! The scan and the rule, against a log that changes between any two of their steps.
+//! A model test of the scan and the deletion rule, against a log that changes between any two of their steps.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,8 +11,8 @@ use rdkafka::Timestamp;
 use rdkafka::message::OwnedMessage;
 
 use super::log::{Event, Log, Position};
-use super::mark::{Marker, Scope};
-use super::progress::Observer;
+use super::mark::{MarkPhase, ScanScope};
+use super::progress::ProgressCallback;
 use super::rule::{Decision, Rule};
 use crate::Result;
 use crate::kafka::topics::Description;
@@ -20,7 +20,7 @@ use crate::store::name::ObjectId;
 
 const OBJECTS: u8 = 12;
 const SEEDS: u64 = 500;
-/// No run may ask Kafka more than this many questions.
+/// No run may make more than this many calls to Kafka.
 const MAX_STEPS: u32 = 200_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,7 @@ struct Partition {
     end: i64,
 }
 
-/// Of a hundred steps, how many are followed by each kind of change.
+/// The percentage of steps that are followed by each kind of change.
 #[derive(Clone, Copy)]
 struct Rates {
     append: u8,
@@ -230,16 +230,17 @@ fn id(object: u8) -> ObjectId {
     ObjectId::parse(uuid::Builder::from_unix_timestamp_millis(0, &[object; 10]).into_uuid().to_string()).unwrap()
 }
 
-/// Catches up as a run does before each batch, and checks each verdict against the log. Whether the run was refused.
+/// Catches up as a run does before each batch, and checks each decision against the log. Returns whether the run was
+/// refused.
 fn is_refused(seed: u64, rates: Rates) -> bool {
     let cluster = Cluster::new(seed, rates);
     let copies = regex::RegexSet::new(["^(b|copies)$"]).unwrap();
-    let scope = Scope { topics: ["a".to_owned()].into(), copies, ..Scope::default() };
-    let mut marker = Marker::new(cluster.clone(), scope, Observer::default());
+    let scope = ScanScope { topics: ["a".to_owned()].into(), copies, ..ScanScope::default() };
+    let mut mark_phase = MarkPhase::new(cluster.clone(), scope, ProgressCallback::default());
     let mut rule = Rule::new(SystemTime::now(), Duration::ZERO);
     for _ in 0..2 {
-        rule.keep(marker.catch_up().unwrap());
-        if let Some(doubt) = marker.doubt_about("a") {
+        rule.keep(mark_phase.catch_up().unwrap());
+        if let Some(doubt) = mark_phase.scan_error_for("a") {
             assert!(doubt.to_string().contains("keep being deleted"), "seed {seed}: {doubt}");
             return true;
         }

@@ -1,4 +1,4 @@
-//! Which object a record names. No I/O.
+//! Finds the object that a record refers to. It does no I/O.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use regex::bytes::Regex;
 use url::Url;
 
 use crate::kafka::adapter::is_marked;
-use crate::reference::{uri_at_a_glance, uri_of_any_version};
+use crate::reference::{uri_fast_path, uri_of_any_version};
 use crate::store::name::ObjectId;
 use crate::{Reference, Result};
 
@@ -17,25 +17,28 @@ static UUID: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}").expect("the pattern is valid")
 });
 
-/// The id that a record names, under whatever base. A copy may have lost its header, so that is not required.
+/// Returns the id of the object that a record refers to, under any base URL. The `claim-check` header is not required,
+/// because a copy may have lost it.
 ///
-/// It is an error if a marked record does not tell, or is in a newer format, which may name more than its `uri`.
+/// Fails if a record with the header has no readable reference, or is in a newer format, which may refer to more
+/// objects than its `uri`.
 pub(super) fn named_by(record: &impl Message) -> Result<Option<ObjectId>> {
     let Some(value) = record.payload() else { return Ok(None) };
-    match at_a_glance(value) {
+    match fast_path(value) {
         Some(id) => Ok(Some(id)),
         None => parsed(value, is_marked(record.headers())),
     }
 }
 
-/// Every id that is spelt out in a value which cannot be parsed. Someone may yet mend the record.
+/// Returns every id that appears in a value which cannot be parsed. Their objects are kept, since someone may still
+/// repair the record.
 pub(super) fn mentioned_in(value: &[u8]) -> impl Iterator<Item = ObjectId> {
     UUID.find_iter(value).filter_map(|id| ObjectId::parse(id.as_bytes()))
 }
 
-/// The fast path, for a value as this crate writes it.
-fn at_a_glance(value: &[u8]) -> Option<ObjectId> {
-    uri_at_a_glance(value).and_then(id_at_the_end)
+/// Extracts the id without parsing, from a value that is laid out as this crate writes it.
+fn fast_path(value: &[u8]) -> Option<ObjectId> {
+    uri_fast_path(value).and_then(id_at_the_end)
 }
 
 fn parsed(value: &[u8], is_marked: bool) -> Result<Option<ObjectId>> {
@@ -46,7 +49,7 @@ fn parsed(value: &[u8], is_marked: bool) -> Result<Option<ObjectId>> {
     }
 }
 
-/// The file that a consumer would ask the store for.
+/// Returns the id of the file that a consumer would request from the store.
 fn id_in_url(uri: &str) -> Option<ObjectId> {
     ObjectId::parse(Path::from_url_path(Url::parse(uri).ok()?.path()).ok()?.filename()?)
 }
@@ -62,7 +65,7 @@ pub fn fuzz_naming(value: &[u8]) {
     for is_marked in [false, true] {
         let slow = parsed(value, is_marked).ok().flatten();
         assert!(resolved.is_none() || slow == resolved, "the slow path misses {resolved:?}");
-        let fast = at_a_glance(value);
+        let fast = fast_path(value);
         assert!(slow.is_none() || fast.is_none() || fast == slow, "the fast path misses {slow:?}");
     }
 }

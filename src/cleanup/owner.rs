@@ -1,4 +1,4 @@
-//! Which days of a topic's folder are this cluster's to collect. No I/O.
+//! Decides which days of a topic's folder this cluster may collect. It does no I/O.
 //!
 //! Two clusters can each have a topic of the same name. To the wrong one, live objects look like garbage.
 
@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 pub(super) type WriterNotes = BTreeMap<Day, BTreeSet<Writer>>;
 
-/// What a folder's notes say, and who is asking.
+/// A folder's notes, and the identity of the cluster and topic that this run is for.
 pub(super) struct Ownership {
     pub(super) us: Writer,
     /// Whether `_cluster-id` holds this cluster's id.
@@ -19,12 +19,12 @@ pub(super) struct Ownership {
     pub(super) notes: WriterNotes,
     /// Whether every day is ours, even one without a note.
     pub(super) owns_all: bool,
-    /// Whether a day with our note alone is ours.
+    /// Whether a day is ours if it has our note and no other.
     trusts_notes: bool,
 }
 
 impl Ownership {
-    /// Refuses a folder that is noted as another cluster's. This needs no scan.
+    /// Fails if `_cluster-id` names another cluster. This check needs no scan.
     pub(super) fn new(cluster_id: &str, cluster_note: Option<String>, adopt: bool) -> Result<Self> {
         let is_noted = cluster_note.as_deref() == Some(cluster_id);
         if let Some(other) = cluster_note.filter(|_| !is_noted && !adopt) {
@@ -35,12 +35,13 @@ impl Ownership {
         Ok(Self { us, is_noted, adopt, notes: BTreeMap::new(), owns_all: false, trusts_notes: false })
     }
 
-    /// Takes in the topic's id, the notes that the listing found, and whether a record names an object in the folder.
+    /// Decides ownership from the topic's id, the writer notes, and whether any record refers to an object in the
+    /// folder.
     ///
-    /// Refuses a folder that only others wrote to.
+    /// Fails if all the writer notes belong to other clusters or topics.
     pub(super) fn learn(&mut self, topic_id: Option<u128>, notes: WriterNotes, is_named: bool) -> Result<()> {
         let writers: BTreeSet<_> = notes.values().flatten().collect();
-        // Nobody can tell a deleted topic's id. If just one topic wrote here, it may have been that one.
+        // A deleted topic's id cannot be looked up. If only one topic wrote here, assume that it was this one.
         let only_writer = writers.first().filter(|_| writers.len() == 1 && !self.adopt);
         self.us.topic_id = topic_id.or(only_writer.map(|writer| writer.topic_id)).unwrap_or_default();
 
@@ -59,7 +60,8 @@ impl Ownership {
         self.owns_all || self.trusts_notes
     }
 
-    /// A note vouches only for its own day: one stray record must not win the days that others wrote without notes.
+    /// Returns whether this cluster may collect a day. A note covers only its own day, so that one stray record cannot
+    /// claim the days that others wrote without notes.
     pub(super) fn owns(&self, day: Day) -> bool {
         self.owns_all
             || (self.trusts_notes && self.notes.get(&day).is_some_and(|writers| writers.iter().eq([&self.us])))

@@ -1,4 +1,4 @@
-//! Telling the caller how far a run has got.
+//! Progress reports for the caller.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use std::time::Duration;
 
 const STRIDE: u64 = 1000;
 
-/// How far a [`Gc`](super::Gc) or a [`Verify`](super::Verify) has got. Counts are since the start of the run.
+/// The progress of a [`Gc`](super::Gc), a [`Verify`](super::Verify) or an [`Erase`](crate::operator::Erase). Counts are
+/// totals since the start of the run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress {
@@ -15,7 +16,7 @@ pub enum Progress {
     Scanned(u64),
     /// This many objects have been listed.
     Listed(u64),
-    /// The first delete comes after this long.
+    /// The run waits this long before its first delete.
     Settling(Duration),
     /// This many objects have been deleted.
     Deleted(u64),
@@ -24,9 +25,9 @@ pub enum Progress {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Observer(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
+pub(crate) struct ProgressCallback(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
 
-impl Observer {
+impl ProgressCallback {
     pub(crate) fn new(report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(report)))
     }
@@ -37,7 +38,7 @@ impl Observer {
         }
     }
 
-    /// Counts one more, and reports the first of each thousand.
+    /// Increments the counter, and reports it at 1, 1001, 2001 and so on.
     pub(crate) fn count(&self, counter: &AtomicU64, progress: fn(u64) -> Progress) {
         let count = counter.fetch_add(1, Ordering::Relaxed) + 1;
         if count % STRIDE == 1 {
@@ -46,8 +47,8 @@ impl Observer {
     }
 }
 
-impl fmt::Debug for Observer {
+impl fmt::Debug for ProgressCallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Observer").finish_non_exhaustive()
+        f.debug_struct("ProgressCallback").finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-//! Which objects may be deleted. No I/O and no clock.
+//! The rule that decides which objects may be deleted. It does no I/O and reads no clock.
 
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +8,7 @@ use crate::store::name::ObjectId;
 pub(super) struct Rule {
     scan_began: SystemTime,
     grace: Duration,
-    /// Sorted. At 16 bytes an id, a third of what a growing hash set peaks at.
+    /// The referenced ids, sorted. At 16 bytes each, this takes a third of the peak memory of a growing hash set.
     named: Vec<ObjectId>,
 }
 
@@ -25,7 +25,7 @@ impl Rule {
         Self { scan_began, grace, named: Vec::new() }
     }
 
-    /// An id stays named for the whole run, even if its record goes meanwhile.
+    /// Marks ids as referenced for the rest of the run, even if their records are deleted meanwhile.
     pub(super) fn keep(&mut self, named: Vec<ObjectId>) {
         if named.is_empty() {
             return;
@@ -35,7 +35,7 @@ impl Rule {
         } else {
             self.named.extend(named);
         }
-        // The stable sort merges runs, so a few ids more cost one pass.
+        // The stable sort merges sorted runs, so adding a few ids takes linear time.
         self.named.sort();
     }
 
@@ -49,8 +49,8 @@ impl Rule {
         }
     }
 
-    /// Age is taken at the start of the scan. Taken any later, it would let a long scan outlast the grace period,
-    /// and condemn an object whose reference was sent after its partition had been read.
+    /// Returns whether the grace period had passed when the scan began. With a later time, a long scan could outlast
+    /// the grace period, and delete an object whose reference was sent after its partition was read.
     pub(super) fn is_old(&self, created: SystemTime) -> bool {
         self.scan_began.duration_since(created).is_ok_and(|age| age > self.grace)
     }

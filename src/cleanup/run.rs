@@ -12,7 +12,7 @@ use tokio_util::sync::DropGuard;
 use super::client::Client;
 use super::collected::Collected;
 use super::gc::Gc;
-use super::mark::Marker;
+use super::mark::MarkPhase;
 use super::progress::Progress;
 use super::rule::Rule;
 use super::sweep::{BATCH, Sweep};
@@ -22,7 +22,7 @@ use crate::{Cluster, Error, PayloadStore, Result, task};
 pub(super) struct Run<'a> {
     gc: &'a Gc,
     /// A blocking thread holds the lock while it scans.
-    marker: Arc<Mutex<Marker<Client>>>,
+    mark_phase: Arc<Mutex<MarkPhase<Client>>>,
     rule: Rule,
     scanned_at: Instant,
     sweeps: BTreeMap<String, Result<Sweep>>,
@@ -30,13 +30,13 @@ pub(super) struct Run<'a> {
     deleted: u64,
     /// How many more objects may be deleted before Kafka is read again.
     allowance: usize,
-    /// A failure of the cluster, which stops every folder.
+    /// A failure of the Kafka cluster, which stops the sweep of every folder.
     failure: Option<Error>,
     _cancels_the_scan: DropGuard,
 }
 
 impl<'a> Run<'a> {
-    /// All that comes before the first change to the store: the scan, and the listing of each folder.
+    /// Scans the topics and lists each folder. It does not change the store.
     pub(super) async fn prepare(gc: &'a Gc, cluster: &Cluster, store: &PayloadStore) -> Result<Self> {
         let mut scope = gc.scope()?;
         let discovered = gc.topics.discover(cluster, store).await?;
@@ -50,7 +50,7 @@ impl<'a> Run<'a> {
         let (client, guard) = Client::new(cluster)?;
         let mut run = Self {
             gc,
-            marker: Arc::new(Mutex::new(Marker::new(client, scope, gc.observer.clone()))),
+            mark_phase: Arc::new(Mutex::new(MarkPhase::new(client, scope, gc.on_progress.clone()))),
             rule: Rule::new(SystemTime::now(), gc.grace),
             scanned_at: Instant::now(),
             sweeps,
@@ -60,11 +60,11 @@ impl<'a> Run<'a> {
             failure: None,
             _cancels_the_scan: guard,
         };
-        // With every folder refused, a scan could only tell which of the discovered topics are gone.
+        // If every folder was refused, a scan is needed only to find which discovered topics no longer exist.
         if run.sweeps.values().any(Result::is_ok) || !discovered.is_empty() {
             run.catch_up().await?;
             run.scanned_at = Instant::now();
-            run.gone = discovered.into_iter().filter(|topic| run.marker.lock().scanner.is_absent(topic)).collect();
+            run.gone = discovered.into_iter().filter(|topic| run.mark_phase.lock().scanner.is_absent(topic)).collect();
         }
         run.plan().await;
         Ok(run)
@@ -76,12 +76,12 @@ impl<'a> Run<'a> {
             if let Ok(sweep) = outcome
                 && let Err(error) = sweep.try_to_claim().await
             {
-                *outcome = Err(untouched(error));
+                *outcome = Err(nothing_deleted(error));
             }
         }
         if sweeps.values().flatten().any(Sweep::has_garbage) {
             let left = self.gc.settle.saturating_sub(self.scanned_at.elapsed());
-            self.gc.observer.report(Progress::Settling(left));
+            self.gc.on_progress.report(Progress::Settling(left));
             sleep(left).await;
         }
         for (topic, outcome) in &mut sweeps {
@@ -98,13 +98,13 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn report(self) -> Report<Collected> {
-        let scanner = &self.marker.lock().scanner;
+        let scanner = &self.mark_phase.lock().scanner;
         let topics = self.sweeps.into_iter().map(|(name, outcome)| {
             let (topics, records) =
                 scanner.topics.get(&name).map(|it| (vec![name.clone()], it.records)).unwrap_or_default();
             (name, outcome.map(|sweep| Collected { topics, records, ..sweep.report }))
         });
-        // A topic that is scanned only for copies is in the report if it was refused.
+        // A topic that is scanned only for copies appears in the report only if its scan failed.
         let failures = scanner.failures.iter().map(|(name, error)| (name.clone(), Err(error.clone())));
         let mut outcomes: BTreeMap<_, _> = failures.collect();
         outcomes.extend(topics);
@@ -112,53 +112,55 @@ impl<'a> Run<'a> {
     }
 
     async fn plan(&mut self) {
-        let (mut sweeps, listed) = (std::mem::take(&mut self.sweeps), AtomicU64::default());
+        let mut sweeps = std::mem::take(&mut self.sweeps);
+        let listed = AtomicU64::default();
         sweeps.retain(|topic, _| self.gone.binary_search(topic).is_err());
-        let (run, listed) = (&*self, &listed);
+        let run = &*self;
+        let listed = &listed;
         let planned = for_each_topic(Vec::from_iter(sweeps.keys().cloned()), |topic| {
             let sweep = sweeps.remove(&topic).expect("each topic comes once");
-            async move { run.plan_one(&topic, sweep, listed).await.map_err(untouched) }
+            async move { run.plan_one(&topic, sweep, listed).await.map_err(nothing_deleted) }
         });
         self.sweeps = planned.await;
     }
 
     async fn plan_one(&self, topic: &str, sweep: Result<Sweep>, listed: &AtomicU64) -> Result<Sweep> {
         let mut sweep = sweep?;
-        self.require_no_doubt(topic)?;
-        let topic_id = self.marker.lock().scanner.topics.get(topic).map(|topic| topic.id);
-        sweep.plan(&self.rule, topic_id, || self.gc.observer.count(listed, Progress::Listed)).await?;
+        self.require_complete_scan(topic)?;
+        let topic_id = self.mark_phase.lock().scanner.topics.get(topic).map(|topic| topic.id);
+        sweep.plan(&self.rule, topic_id, || self.gc.on_progress.count(listed, Progress::Listed)).await?;
         Ok(sweep)
     }
 
     async fn sweep(&mut self, topic: &str, sweep: &mut Sweep) -> Result<()> {
-        self.require_no_doubt(topic)?;
+        self.require_complete_scan(topic)?;
         while let batch @ 1.. = sweep.next_batch_len() {
-            // A consumer that read a record before it went may have forwarded its reference since the last look.
+            // Since the last scan, a consumer may have forwarded the reference of a record that is now deleted.
             if batch > self.allowance {
                 self.failure = self.catch_up().await.err();
                 self.allowance = BATCH;
-                self.require_no_doubt(topic)?;
+                self.require_complete_scan(topic)?;
             }
             self.allowance -= batch;
             let before = sweep.deleted;
             sweep.delete_batch(&self.rule).await?;
             self.deleted += sweep.deleted - before;
-            self.gc.observer.report(Progress::Deleted(self.deleted));
+            self.gc.on_progress.report(Progress::Deleted(self.deleted));
         }
         sweep.tidy(&self.rule).await
     }
 
     async fn catch_up(&mut self) -> Result<()> {
-        let marker = self.marker.clone();
-        self.rule.keep(task::blocking(move || marker.lock().catch_up()).await??);
+        let mark_phase = self.mark_phase.clone();
+        self.rule.keep(task::blocking(move || mark_phase.lock().catch_up()).await??);
         Ok(())
     }
 
-    fn require_no_doubt(&self, topic: &str) -> Result<()> {
-        self.failure.clone().or_else(|| self.marker.lock().doubt_about(topic)).map_or(Ok(()), Err)
+    fn require_complete_scan(&self, topic: &str) -> Result<()> {
+        self.failure.clone().or_else(|| self.mark_phase.lock().scan_error_for(topic)).map_or(Ok(()), Err)
     }
 }
 
-pub(super) fn untouched(error: Error) -> Error {
+pub(super) fn nothing_deleted(error: Error) -> Error {
     error.context("nothing was deleted")
 }

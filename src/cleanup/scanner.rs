@@ -1,4 +1,4 @@
-//! Reading every record that some topics hold, and noticing those that went before they were read.
+//! Reads every record of some topics, and detects records that were deleted before they were read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,20 +11,22 @@ use super::log::{Event, Log, Position};
 use crate::kafka::topics::Description;
 use crate::{Error, ErrorKind, Result};
 
-/// How long a scan may get nowhere. It outlasts the election that follows a broker's crash.
+/// How long a scan may make no progress. It is longer than the leader election after a broker crashes.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long several topics may bring nothing, once some partition has run dry, before they count as drained.
+/// When several topics are read together and some partition has reached EOF, the fetch ends after this long without a
+/// record.
 const QUIET_TIMEOUT: Duration = Duration::from_millis(300);
 /// A partition that stops within this many offsets of its end is probed for transaction markers.
 const MAX_TRAILING_MARKERS: i64 = 4;
 
 pub(super) struct Scanner<L> {
     pub(super) log: L,
-    /// A topic that has been read once must stay readable: to this user, a denied topic looks like a deleted one.
+    /// The topics seen so far. Each must stay readable, because a topic that is denied looks the same as a deleted one.
     pub(super) topics: BTreeMap<String, Topic>,
-    /// The topics that cannot be read whole. None is read again.
+    /// The topics that could not be read completely. They are not read again.
     pub(super) failures: BTreeMap<String, Error>,
-    /// A partition that is overtaken may report an offset out of range, even once the next fetch has begun.
+    /// How many "offset out of range" errors are still expected. A partition whose log start offset has passed its
+    /// cursor may report one, even after the next fetch has begun.
     explained_errors: usize,
     gaps: Gaps,
 }
@@ -38,16 +40,16 @@ pub(super) struct Topic {
 /// The offsets at which this pass found no record.
 #[derive(Default)]
 struct Gaps {
-    /// Each may be a transaction marker.
+    /// The offsets to probe, since each may hold a transaction marker.
     to_probe: Vec<Position>,
     max_probes: usize,
-    /// The topics that may have lost a record before it was read.
+    /// The topics in which a record may have been deleted before it was read.
     lossy_topics: BTreeSet<String>,
 }
 
 #[derive(PartialEq, Eq)]
 enum Stop {
-    /// Each partition is complete, or has run dry.
+    /// Every partition has reached its end offset or EOF.
     Drained,
     OutOfRange,
     TopicFailed,
@@ -61,8 +63,8 @@ impl<L: Log> Scanner<L> {
     /// Visits the records of `wanted` and of the topics read before, from where the last pass left off up to their
     /// present end offsets. An error from `visit` fails the record's topic.
     ///
-    /// Gives the topics in which a record may have gone before it was read. It looks at up to `max_probes` offsets
-    /// without a record, to clear those that only hold a transaction marker.
+    /// Returns the topics in which a record may have been deleted before it was read. It probes up to `max_probes`
+    /// offsets that had no record, to rule out those that hold a transaction marker.
     pub(super) fn pass(
         &mut self,
         wanted: &BTreeSet<String>,
@@ -72,14 +74,16 @@ impl<L: Log> Scanner<L> {
     ) -> Result<BTreeSet<String>> {
         self.gaps = Gaps { max_probes, ..Gaps::default() };
         let partitions = self.describe(wanted, may_be_absent)?;
-        self.aim(&partitions);
+        self.update_end_offsets(&partitions);
 
-        // rdkafka names no topic in an error or an end of partition. So what all together cannot finish is read alone.
+        // rdkafka does not name the topic in an error or a partition EOF. So if reading the topics together fails or
+        // makes no progress, the rest are read one at a time.
         let mut is_together = true;
         while let open = self.open_topics()
             && !open.is_empty()
         {
-            let (group, before) = (if is_together { &open[..] } else { &open[..1] }, self.offsets_left());
+            let group = if is_together { &open[..] } else { &open[..1] };
+            let before = self.offsets_left();
             match self.round(group, &mut visit) {
                 Ok(()) => is_together &= self.offsets_left() < before,
                 Err(error) if error.kind() == ErrorKind::Closed => return Err(error),
@@ -88,7 +92,7 @@ impl<L: Log> Scanner<L> {
             }
         }
 
-        // Offsets alone do not show a topic that was made anew, once the new log has grown as long as the old.
+        // Check the topic ids again. Offsets do not reveal a recreated topic once its log is as long as the old one.
         self.describe(&BTreeSet::new(), may_be_absent)?;
         let Gaps { to_probe, mut lossy_topics, .. } = std::mem::take(&mut self.gaps);
         for gap in to_probe {
@@ -100,12 +104,12 @@ impl<L: Log> Scanner<L> {
         Ok(lossy_topics)
     }
 
-    /// Whether a topic that may be absent has been so in every pass.
+    /// Returns whether a topic that may be absent was absent in every pass.
     pub(super) fn is_absent(&self, topic: &str) -> bool {
         !self.topics.contains_key(topic) && !self.failures.contains_key(topic)
     }
 
-    /// The number of partitions of each topic that exists and is still the one that was read before.
+    /// Returns the partition count of each topic that exists and has not been recreated since it was last read.
     fn describe(
         &mut self,
         wanted: &BTreeSet<String>,
@@ -136,33 +140,34 @@ impl<L: Log> Scanner<L> {
         Ok(found)
     }
 
-    /// Sets each cursor's goal to the present end of its partition.
-    fn aim(&mut self, partitions: &[(String, usize)]) {
+    /// Sets each cursor's end to the current end offset of its partition.
+    fn update_end_offsets(&mut self, partitions: &[(String, usize)]) {
         let partitions: Vec<_> = partitions.iter().map(|(name, count)| (name.as_str(), *count)).collect();
         for (spans, (name, count)) in self.log.spans(&partitions).into_iter().zip(partitions) {
-            let aimed = spans.and_then(|spans| {
+            let updated = spans.and_then(|spans| {
                 let cursors = &mut self.topic(name).cursors;
                 let known = cursors.len();
                 cursors.resize_with(count, Cursor::default);
-                cursors.iter_mut().zip(&spans).for_each(|(cursor, span)| cursor.aim_at(span.end));
+                cursors.iter_mut().zip(&spans).for_each(|(cursor, span)| cursor.raise_end(span.end));
                 // Nothing has been fetched for a new cursor, so it explains no error.
                 self.explained_errors += self.follow(name, &spans[..known])?;
                 self.follow(name, &spans)
             });
-            if let Err(error) = aimed {
+            if let Err(error) = updated {
                 self.fail(name, error);
             }
         }
     }
 
-    /// Fetches until something stops it, and then looks at what has become of the logs.
+    /// Fetches until the topics are drained or an error occurs, and then checks their start and end offsets.
     fn round(&mut self, group: &[String], visit: &mut impl FnMut(&L::Record<'_>) -> Result<()>) -> Result<()> {
         self.log.assign(&self.open_partitions(group))?;
         let stop = self.drain(group, visit);
         self.log.unassign()?;
         let stop = stop?;
 
-        let (mut explained_errors, failures) = (self.explained_errors, self.failures.len());
+        let mut explained_errors = self.explained_errors;
+        let failures = self.failures.len();
         let partitions: Vec<_> = group.iter().map(|name| (name.as_str(), self.topics[name].cursors.len())).collect();
         for (spans, name) in self.log.spans(&partitions).into_iter().zip(group) {
             match spans.and_then(|spans| self.follow(name, &spans)) {
@@ -172,7 +177,7 @@ impl<L: Log> Scanner<L> {
         }
         self.explained_errors = explained_errors.saturating_sub((stop == Stop::OutOfRange).into());
         match stop {
-            // A log was truncated and has grown back. It could be any of these.
+            // Some log was truncated and has grown again. The error does not say which, so all of them fail.
             Stop::OutOfRange if explained_errors == 0 && self.failures.len() == failures => {
                 group.iter().for_each(|name| self.fail(name, truncated()));
             }
@@ -184,15 +189,18 @@ impl<L: Log> Scanner<L> {
 
     fn drain(&mut self, group: &[String], visit: &mut impl FnMut(&L::Record<'_>) -> Result<()>) -> Result<Stop> {
         let mut awaited = self.open_partitions(group).len();
-        let (mut dry, mut quiet_since, mut quiet_timeout) = (BTreeSet::new(), None, STALL_TIMEOUT);
+        let mut at_eof = BTreeSet::new();
+        let mut quiet_since = None;
+        let mut quiet_timeout = STALL_TIMEOUT;
         while awaited > 0 {
             match self.log.poll()? {
                 Event::Record(record) => {
-                    let (name, partition) = (record.topic(), record.partition());
+                    let name = record.topic();
+                    let partition = record.partition();
                     let topic = self.topics.get_mut(name).expect("only known topics are assigned");
                     let cursor = &mut topic.cursors[partition as usize];
-                    // Newer records wait for the next pass: the time to visit them would pass for a stall.
-                    if !cursor.is_complete() && !dry.contains(&partition) {
+                    // Newer records wait for the next pass. The time spent visiting them would look like a stall.
+                    if !cursor.is_complete() && !at_eof.contains(&partition) {
                         if let Err(error) = visit(&record) {
                             self.failures.insert(name.to_owned(), error);
                             return Ok(Stop::TopicFailed);
@@ -206,8 +214,8 @@ impl<L: Log> Scanner<L> {
                 }
                 Event::PartitionEof(partition) if group.len() == 1 => {
                     let cursor = self.topics.get_mut(&group[0]).and_then(|it| it.cursors.get_mut(partition as usize));
-                    if let Some(cursor) = cursor.filter(|cursor| !cursor.is_complete() && dry.insert(partition)) {
-                        self.gaps.add(&group[0], partition, cursor.ran_dry());
+                    if let Some(cursor) = cursor.filter(|cursor| !cursor.is_complete() && at_eof.insert(partition)) {
+                        self.gaps.add(&group[0], partition, cursor.reach_eof());
                         awaited -= 1;
                         continue;
                     }
@@ -221,7 +229,7 @@ impl<L: Log> Scanner<L> {
                 if quiet_timeout == QUIET_TIMEOUT {
                     break;
                 }
-                let stalled = self.open_partitions(group).into_iter().filter(|at| !dry.contains(&at.partition));
+                let stalled = self.open_partitions(group).into_iter().filter(|at| !at_eof.contains(&at.partition));
                 stalled.for_each(|at| self.fail(&at.topic, stall(&at)));
                 return Ok(Stop::TopicFailed);
             }
@@ -229,7 +237,8 @@ impl<L: Log> Scanner<L> {
         Ok(Stop::Drained)
     }
 
-    /// A log that ends in a marker ends in no record, and many do. This saves reading each such topic alone.
+    /// Moves the cursors past transaction markers at the ends of their logs. Many logs end in one, and no record then
+    /// shows that the end was reached, so each such topic would have to be read alone.
     fn skip_trailing_markers(&mut self, group: &[String]) {
         for mut at in self.open_partitions(group) {
             let cursor = &mut self.topics.get_mut(&at.topic).expect("it is open").cursors[at.partition as usize];
@@ -241,7 +250,7 @@ impl<L: Log> Scanner<L> {
         }
     }
 
-    /// How many cursors the start of the log has overtaken.
+    /// Updates the cursors from the logs' start and end offsets. Returns how many were behind the log start offset.
     fn follow(&mut self, name: &str, spans: &[Range<i64>]) -> Result<usize> {
         let cursors = self.topic(name).cursors.iter_mut().zip(spans);
         let overtaken = cursors.map(|(cursor, span)| cursor.follow(span).map(usize::from));
@@ -259,7 +268,7 @@ impl<L: Log> Scanner<L> {
             .collect()
     }
 
-    /// `group` is sorted.
+    /// Returns the next position of each unfinished partition of the topics in `group`, which must be sorted.
     fn open_partitions(&self, group: &[String]) -> Vec<Position> {
         let in_group = self.cursors().filter(|(name, _)| group.binary_search(name).is_ok());
         let open = in_group.flat_map(|(name, cursors)| {
@@ -273,7 +282,7 @@ impl<L: Log> Scanner<L> {
         self.cursors().flat_map(|(_, cursors)| cursors).map(|cursor| (cursor.end - cursor.next).max(0)).sum()
     }
 
-    /// Those of each topic that has not failed.
+    /// Returns the cursors of each topic that has not failed.
     fn cursors(&self) -> impl Iterator<Item = (&String, &[Cursor])> {
         let readable = self.topics.iter().filter(|(name, _)| !self.failures.contains_key(*name));
         readable.map(|(name, topic)| (name, &topic.cursors[..]))

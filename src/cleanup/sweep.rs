@@ -1,4 +1,4 @@
-//! The sweep of one folder: sorting its files by the rule, and deleting the garbage.
+//! The sweep phase for one folder: it classifies the files by the deletion rule, and deletes the garbage.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +9,10 @@ use super::collected::Collected;
 use super::owner::{Ownership, WriterNotes};
 use super::rule::{Decision, Rule};
 use crate::store::name::{Day, ObjectId};
-use crate::store::{File, Folder};
+use crate::store::{Folder, FolderEntry};
 use crate::{Error, ErrorKind, PayloadStore, Result};
 
-/// What S3 deletes in one request. It also keeps the time short between reading Kafka and acting on it.
+/// The most objects that S3 deletes in one request. It also limits the time between reading Kafka and deleting.
 pub(super) const BATCH: usize = 1000;
 
 pub(super) struct Sweep {
@@ -22,11 +22,11 @@ pub(super) struct Sweep {
     ownership: Ownership,
     garbage: Vec<(ObjectId, u64)>,
     unfinished: Vec<(Day, Path, u64)>,
-    /// The markers of erased objects, which go by the rule for those objects.
+    /// The erasure markers to delete. A marker is deleted when its object would be.
     markers: Vec<(ObjectId, Path)>,
-    /// The days that keep a file, and so their notes.
+    /// The days in which a file is kept. Their writer notes are kept too.
     occupied: BTreeSet<Day>,
-    /// Whether the notes have yet to be made to say that the folder is this cluster's.
+    /// Whether the notes still have to be updated to say that this cluster owns the folder.
     must_claim: bool,
 }
 
@@ -35,11 +35,20 @@ impl Sweep {
         let folder = Folder::open(store, topic).await?;
         let ownership = Ownership::new(cluster_id, folder.cluster_note().await?, adopt);
         let ownership = ownership.map_err(|error| not_ours(&folder, error))?;
-        let (report, garbage, unfinished, markers, occupied) = Default::default();
-        Ok(Self { report, deleted: 0, folder, ownership, garbage, unfinished, markers, occupied, must_claim: false })
+        Ok(Self {
+            report: Collected::default(),
+            deleted: 0,
+            folder,
+            ownership,
+            garbage: Vec::new(),
+            unfinished: Vec::new(),
+            markers: Vec::new(),
+            occupied: BTreeSet::new(),
+            must_claim: false,
+        })
     }
 
-    /// Lists the folder, and judges its files by the first scan. `topic_id` is `None` for a deleted topic.
+    /// Lists the folder, and classifies its files by the first scan. `topic_id` is `None` for a deleted topic.
     pub(super) async fn plan(&mut self, rule: &Rule, topic_id: Option<u128>, on_file: impl Fn()) -> Result<()> {
         let notes = self.sort_files(rule, on_file).await?;
         let is_named = self.report.referenced.count > 0;
@@ -48,7 +57,7 @@ impl Sweep {
             let doubt = format!("no record names an object in {}, so it may be another cluster's", self.folder);
             return Err(Error::invalid(format!("{doubt}: if it is this one's, use `adopt`")));
         }
-        self.spare_others_days();
+        self.keep_foreign_days();
         self.must_claim = self.ownership.owns_all;
         Ok(())
     }
@@ -61,7 +70,7 @@ impl Sweep {
         !self.garbage.is_empty() || !self.unfinished.is_empty()
     }
 
-    /// Writes the notes before the first delete if it can. A full disk has room for them only afterwards.
+    /// Tries to write the notes before the first delete. On a full disk, there is room for them only afterwards.
     pub(super) async fn try_to_claim(&mut self) -> Result<()> {
         match self.claim().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
@@ -69,28 +78,29 @@ impl Sweep {
         }
     }
 
-    /// How many objects the next call of [`delete_batch`](Self::delete_batch) takes on.
+    /// Returns how many objects the next call of [`delete_batch`](Self::delete_batch) handles.
     pub(super) fn next_batch_len(&self) -> usize {
         self.garbage.len().min(BATCH)
     }
 
-    /// Deletes those of the next batch that the rule still takes for garbage.
+    /// Deletes the objects of the next batch that are still garbage according to the rule.
     pub(super) async fn delete_batch(&mut self, rule: &Rule) -> Result<()> {
-        let mut doomed = Vec::new();
+        let mut paths = Vec::new();
         for (id, size) in self.garbage.drain(self.garbage.len().saturating_sub(BATCH)..) {
             if rule.judge(id) == Decision::Garbage {
-                doomed.push(self.folder.path_of(id));
+                paths.push(self.folder.path_of(id));
             } else {
                 self.report.garbage.remove(size);
                 self.report.referenced.add(size);
                 self.occupied.insert(id.day());
             }
         }
-        self.deleted += doomed.len() as u64;
-        self.folder.delete(doomed).await
+        self.deleted += paths.len() as u64;
+        self.folder.delete(paths).await
     }
 
-    /// Removes what is left once the garbage has gone: temporary files, and the notes and folders of empty days.
+    /// Removes what remains after the garbage: temporary files, erasure markers, and the notes and folders of empty
+    /// days.
     pub(super) async fn tidy(&mut self, rule: &Rule) -> Result<()> {
         if !self.ownership.owns_any() {
             return Ok(());
@@ -114,21 +124,24 @@ impl Sweep {
     }
 
     async fn sort_files(&mut self, rule: &Rule, on_file: impl Fn()) -> Result<WriterNotes> {
-        let (mut files, mut notes) = (self.folder.files(), WriterNotes::new());
+        let mut files = self.folder.files();
+        let mut notes = WriterNotes::new();
         while let Some(file) = files.try_next().await? {
             match file {
-                File::Note(day, writer) => {
+                FolderEntry::Note(day, writer) => {
                     notes.entry(day).or_default().insert(writer);
                     continue;
                 }
-                File::Temporary { id, size, path } if rule.is_old(id.created()) => {
+                FolderEntry::Temporary { id, size, path } if rule.is_old(id.created()) => {
                     self.report.unfinished.add(size);
                     self.unfinished.push((id.day(), path, size));
                 }
-                File::Temporary { .. } => {}
-                File::Marker(id, path) if rule.judge(id) == Decision::Garbage => self.markers.push((id, path)),
-                File::Marker(id, _) => _ = self.occupied.insert(id.day()),
-                File::Object { id, size } => match rule.judge(id) {
+                FolderEntry::Temporary { .. } => {}
+                FolderEntry::ErasureMarker(id, path) if rule.judge(id) == Decision::Garbage => {
+                    self.markers.push((id, path))
+                }
+                FolderEntry::ErasureMarker(id, _) => _ = self.occupied.insert(id.day()),
+                FolderEntry::Object { id, size } => match rule.judge(id) {
                     Decision::Referenced => {
                         self.report.referenced.add(size);
                         self.occupied.insert(id.day());
@@ -148,7 +161,7 @@ impl Sweep {
         Ok(notes)
     }
 
-    fn spare_others_days(&mut self) {
+    fn keep_foreign_days(&mut self) {
         let Self { ownership, report, .. } = self;
         let mut days: BTreeSet<_> =
             ownership.others_notes().map(|(day, _)| day).filter(|day| !ownership.owns(*day)).collect();
@@ -163,7 +176,8 @@ impl Sweep {
         report.foreign_days = days.iter().map(Day::to_string).collect();
     }
 
-    /// Notes the folder as this cluster's. An adoption is remembered by leaving our notes, and no others.
+    /// Records that this cluster owns the folder. Adoption writes this cluster's notes and deletes all others, so that
+    /// later runs need no `adopt`.
     async fn claim(&mut self) -> Result<()> {
         if !self.must_claim {
             return Ok(());
@@ -190,7 +204,7 @@ impl Sweep {
     }
 }
 
-/// [`Ownership`] leaves the subject of its sentence out.
+/// Puts the folder's URL in front of an error from [`Ownership`], whose messages have no subject.
 fn not_ours(folder: &Folder, error: Error) -> Error {
     Error::new(error.kind(), format!("{folder} {error}"))
 }

@@ -17,20 +17,20 @@ const FOLDERS_AT_ONCE: usize = 16;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Report<T> {
-    /// Each topic's result, or why it was refused.
+    /// Each topic's result, or the error that stopped it.
     pub topics: BTreeMap<String, Result<T>>,
-    /// The folders whose topics do not exist, in order of name. They were left as they are.
+    /// The folders whose topics do not exist, sorted by name. They were not changed.
     pub gone: Vec<String>,
-    /// The topics that were scanned whole, in order of name. A copy in any other was not seen.
+    /// The topics that were scanned completely, sorted by name. A reference in any other topic was not seen.
     pub scanned: Vec<String>,
-    /// How many records were read in all.
+    /// The total number of records that were read.
     pub records: u64,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Selection {
+pub(super) struct TopicSelection {
     pub(super) named: BTreeSet<String>,
-    /// Also every topic that has a folder.
+    /// Whether to include every topic that has a folder.
     pub(super) all: bool,
 }
 
@@ -41,8 +41,8 @@ impl<T> Report<T> {
     }
 }
 
-impl Selection {
-    /// The topics that are not named, and are selected because they have a folder. Some may not exist.
+impl TopicSelection {
+    /// Returns the topics that are selected only because they have a folder. Some of them may not exist.
     pub(super) async fn discover(&self, cluster: &Cluster, store: &PayloadStore) -> Result<BTreeSet<String>> {
         self.named.iter().try_for_each(|topic| check_topic_name(topic))?;
         if !self.all {
@@ -51,7 +51,7 @@ impl Selection {
         let cluster = cluster.clone();
         let listed = BTreeSet::from_iter(task::blocking(move || cluster.topic_names()).await??);
         let folders = store.folder_names().await?.into_iter().filter(|name| !self.named.contains(name));
-        // Users keep folders of their own under the base. One that cannot be looked into may be a topic's.
+        // Users may keep their own folders under the base. One that cannot be listed is assumed to be a topic's.
         let is_topics = for_each_topic(folders, async |name| {
             listed.contains(&name) || async { Folder::open(store, &name).await?.has_days().await }.await.unwrap_or(true)
         });
@@ -59,7 +59,7 @@ impl Selection {
     }
 }
 
-/// Does some work in the store for each topic, several at once.
+/// Runs `work` for each topic, several at once.
 pub(super) fn for_each_topic<T, F: Future<Output = T>>(
     topics: impl IntoIterator<Item = String>,
     mut work: impl FnMut(String) -> F,

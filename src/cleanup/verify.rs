@@ -1,4 +1,4 @@
-//! Finding the records whose objects are lost.
+//! Finds the records whose objects are lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,33 +10,45 @@ use tokio::sync::mpsc;
 
 use super::client::{Client, cancelled};
 use super::log::Position;
-use super::progress::{Observer, Progress};
+use super::progress::{Progress, ProgressCallback};
 use super::scanner::Scanner;
-use super::topics::{Report, Selection, for_each_topic};
+use super::topics::{Report, TopicSelection, for_each_topic};
 use crate::budget::Budget;
 use crate::store::Download;
 use crate::store::name::topic_folder;
 use crate::{Cluster, Error, ErrorKind, PayloadStore, Reference, Result, store, task};
 
-/// References that wait between the scan and the store.
+/// How many references may be queued between the scan and the checks of the store.
 const QUEUE: usize = 1000;
 
-/// Checks that each reference in a topic has its object, at the right size. It changes nothing.
+/// Checks that the object of each reference in a topic exists and has the right size. It changes nothing.
+///
+/// ```no_run
+/// use kafka_claim_check::cleanup::Verify;
+/// # use kafka_claim_check::{Cluster, PayloadStore};
+///
+/// # async fn example(cluster: Cluster, store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// let verified = Verify::new("videos").deep(true).run(&cluster, &store).await?;
+/// for fault in verified.faults {
+///     println!("partition {}, offset {}: {}", fault.partition, fault.offset, fault.error);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Verify {
-    topics: Selection,
+    topics: TopicSelection,
     deep: bool,
-    observer: Observer,
+    on_progress: ProgressCallback,
 }
 
 /// What a [`Verify`] found.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Verified {
-    /// How many records carry the header of a reference.
+    /// How many records have the `claim-check` header.
     pub references: u64,
-    /// Those that a consumer could not resolve, by topic, partition and offset.
+    /// The records that a consumer could not resolve, sorted by topic, partition and offset.
     pub faults: Vec<Fault>,
     /// How many records have a stored key or value in bakdata's format, which is not checked.
     ///
@@ -44,9 +56,10 @@ pub struct Verified {
     pub unchecked: u64,
     /// How many records lack the header, though their value [looks like a reference](Reference::resembles).
     ///
-    /// They are checked, and count as references too, if the store [resolves](crate::PayloadStoreBuilder::resolve_unmarked) them.
+    /// If the store [resolves such values](crate::PayloadStoreBuilder::resolve_unmarked), they are also checked and
+    /// counted in `references`.
     pub unmarked: u64,
-    /// How many of the references have a payload that has been erased. They are no faults.
+    /// How many references point to an erased payload. These do not count as faults.
     pub erased: u64,
 }
 
@@ -60,14 +73,14 @@ pub struct Fault {
     pub partition: i32,
     /// The record's offset.
     pub offset: i64,
-    /// Why not: [`Missing`](ErrorKind::Missing), [`Corrupt`](ErrorKind::Corrupt), [`Malformed`](ErrorKind::Malformed),
-    /// [`OutsideStore`](ErrorKind::OutsideStore) or [`Unsupported`](ErrorKind::Unsupported). An object in an archive
-    /// class is [`Denied`](ErrorKind::Denied).
+    /// Why the record cannot be resolved: [`Missing`](ErrorKind::Missing), [`Corrupt`](ErrorKind::Corrupt),
+    /// [`Malformed`](ErrorKind::Malformed), [`OutsideStore`](ErrorKind::OutsideStore) or
+    /// [`Unsupported`](ErrorKind::Unsupported). An object in an archive storage class is [`Denied`](ErrorKind::Denied).
     pub error: Error,
 }
 
-/// A record that is not inline.
-enum Stored {
+/// The kinds of record that are not plain inline values.
+enum RecordKind {
     Reference(Result<Reference>),
     Unmarked(Result<Reference>),
     #[cfg(feature = "bakdata")]
@@ -78,17 +91,22 @@ enum Stored {
 type Outcomes = BTreeMap<String, Result<Verified>>;
 
 impl Verify {
-    /// For every record that `topic` holds, those of open and aborted transactions included.
+    /// Creates a check of every record in `topic`, including those of open and aborted transactions.
     pub fn new(topic: impl Into<String>) -> Self {
-        Self { topics: Selection::default(), ..Self::all_topics() }.topic(topic)
+        Self { topics: TopicSelection::default(), ..Self::all_topics() }.topic(topic)
     }
 
-    /// For every topic that has a folder under the store's base. One that holds only copies has none: name it too.
+    /// Creates a check of every topic that has a folder under the store's base URL. A topic that holds only forwarded
+    /// references has no folder, so add it with [`topic`](Self::topic).
     pub fn all_topics() -> Self {
-        Self { topics: Selection { all: true, ..Selection::default() }, deep: false, observer: Observer::default() }
+        Self {
+            topics: TopicSelection { all: true, ..TopicSelection::default() },
+            deep: false,
+            on_progress: ProgressCallback::default(),
+        }
     }
 
-    /// Names one more topic to check.
+    /// Adds a topic to check.
     pub fn topic(mut self, topic: impl Into<String>) -> Self {
         self.topics.named.insert(topic.into());
         self
@@ -99,17 +117,22 @@ impl Verify {
         Self { deep, ..self }
     }
 
-    /// Reports progress. The run waits for each call.
+    /// Sets a callback for progress reports. The run waits for each call to return.
     pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { observer: Observer::new(report), ..self }
+        Self { on_progress: ProgressCallback::new(report), ..self }
     }
 
-    /// Reads the topics to their ends, and asks the store about as many objects at once as its concurrency allows.
+    /// Reads the topics to their ends, and checks as many objects at once as the store's concurrency allows.
     ///
     /// # Errors
     ///
-    /// A topic that cannot be read to its end, as for [`Gc::run`](super::Gc::run), or a store that denies access or
-    /// does not answer. Neither says anything about a record, so neither is a [`Fault`].
+    /// - [`Missing`](ErrorKind::Missing), [`Denied`](ErrorKind::Denied), [`Unavailable`](ErrorKind::Unavailable) or
+    ///   [`Kafka`](ErrorKind::Kafka) if a topic cannot be read to its end.
+    /// - `Denied` or `Unavailable` if the store denies access or does not answer.
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) for an illegal topic name, or a bucket or folder that does not
+    ///   exist.
+    ///
+    /// None of these says anything about a record, so none is a [`Fault`].
     ///
     /// # Cancel safety
     ///
@@ -127,11 +150,14 @@ impl Verify {
         Ok(total)
     }
 
-    /// Like [`run`](Self::run), with a result for each topic. One that cannot be read or is denied stops no other.
+    /// Like [`run`](Self::run), but returns a result for each topic. A topic that cannot be read, or whose folder is
+    /// denied, does not stop the others.
     ///
     /// # Errors
     ///
-    /// A cluster or a store that does not answer. The other errors of [`run`](Self::run) are in the report.
+    /// [`Unavailable`](ErrorKind::Unavailable) if the cluster or the store does not answer, and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) as for [`run`](Self::run). The errors of single topics are in the
+    /// report, except that a run with one topic fails if an object is [`Denied`](ErrorKind::Denied).
     ///
     /// # Cancel safety
     ///
@@ -143,8 +169,8 @@ impl Verify {
 
         let (queue, queued) = mpsc::channel(QUEUE);
         let scanned = scan(cluster, readable, discovered.clone(), queue, |queue, record| {
-            let Some(stored) = Stored::of(record) else { return Ok(()) };
-            queue.blocking_send((position(record), stored)).map_err(|_| cancelled())
+            let Some(kind) = RecordKind::of(record) else { return Ok(()) };
+            queue.blocking_send((position(record), kind)).map_err(|_| cancelled())
         });
         // The queue closes when its sender is dropped, which ends the checks.
         let scanned = async { scanned.await.map(|(scanner, _)| scanner) };
@@ -162,29 +188,30 @@ impl Verify {
     async fn check_all(
         &self,
         store: &PayloadStore,
-        mut queued: mpsc::Receiver<(Position, Stored)>,
+        mut queued: mpsc::Receiver<(Position, RecordKind)>,
         outcomes: &mut Outcomes,
     ) -> Result<()> {
         use ErrorKind::{Corrupt, Denied, Malformed, Missing, OutsideStore, Unsupported};
         let outcomes = &Mutex::new(outcomes);
-        let checks = stream::poll_fn(move |cx| queued.poll_recv(cx)).map(|(at, stored)| async move {
+        let checks = stream::poll_fn(move |cx| queued.poll_recv(cx)).map(|(at, kind)| async move {
             let is_refused = outcomes.lock()[&at.topic].is_err();
-            let is_unmarked = matches!(stored, Stored::Unmarked(_));
-            let check = match stored {
-                Stored::Unmarked(_) if !store.settings().resolve_unmarked => None,
-                Stored::Reference(Ok(reference)) | Stored::Unmarked(Ok(reference)) if !is_refused => {
+            let is_unmarked = matches!(kind, RecordKind::Unmarked(_));
+            let check = match kind {
+                RecordKind::Unmarked(_) if !store.settings().resolve_unmarked => None,
+                RecordKind::Reference(Ok(reference)) | RecordKind::Unmarked(Ok(reference)) if !is_refused => {
                     Some(self.check_object(store, reference).await)
                 }
-                Stored::Reference(parsed) | Stored::Unmarked(parsed) => Some(parsed.map(drop)),
+                RecordKind::Reference(parsed) | RecordKind::Unmarked(parsed) => Some(parsed.map(drop)),
                 #[cfg(feature = "bakdata")]
-                Stored::Unchecked => None,
+                RecordKind::Unchecked => None,
             };
             (at, is_unmarked, check)
         });
-        let (mut checks, mut checked) = (checks.buffer_unordered(store.settings().concurrency).boxed(), 0);
+        let mut checks = checks.buffer_unordered(store.settings().concurrency).boxed();
+        let mut checked = 0;
         while let Some((Position { topic, partition, offset }, is_unmarked, check)) = checks.next().await {
             checked += u64::from(check.is_some());
-            self.observer.report(Progress::Checked(checked));
+            self.on_progress.report(Progress::Checked(checked));
             let mut outcomes = outcomes.lock();
             let Some(Ok(verified)) = outcomes.get_mut(&topic) else { continue };
             verified.references += u64::from(check.is_some());
@@ -200,7 +227,7 @@ impl Verify {
                     Missing | Corrupt | Malformed | OutsideStore | Unsupported => {
                         verified.faults.push(Fault { topic, partition, offset, error });
                     }
-                    // With one topic there is nothing left to read on for.
+                    // With only one topic there is no reason to continue, so the run fails instead.
                     Denied if outcomes.len() > 1 => _ = outcomes.insert(topic, Err(error)),
                     _ => return Err(error),
                 },
@@ -214,7 +241,8 @@ impl Verify {
             let chunks = Download::new(store, reference)?.chunks(Budget::new(0));
             return chunks.try_for_each(|_| std::future::ready(Ok(()))).await;
         }
-        let (object, expected) = (store.locate(&reference.uri)?, reference.stored_size);
+        let object = store.locate(&reference.uri)?;
+        let expected = reference.stored_size;
         let failure = match object.size().await {
             Ok(size) if size == expected => return Ok(()),
             Ok(size) => store::corrupt(&object.uri, format_args!("it has {size} bytes instead of {expected}")),
@@ -224,7 +252,7 @@ impl Verify {
     }
 }
 
-impl Stored {
+impl RecordKind {
     fn of(record: &impl Message) -> Option<Self> {
         let reference = Reference::from_message(record).transpose().map(Self::Reference);
         let unmarked = || record.payload().filter(|value| Reference::resembles(value)).map(Reference::parse);
@@ -241,7 +269,7 @@ impl Fault {
     }
 }
 
-/// Without its bucket or its mount, a store would call every object missing.
+/// Checks that the store is readable. A missing bucket or mount would otherwise make every object look missing.
 async fn probe(store: &PayloadStore, topics: BTreeSet<String>) -> Result<Outcomes> {
     let is_limited_to_folders = match store.check_read_only().await {
         Err(error) if error.kind() == ErrorKind::Denied => true,
@@ -256,7 +284,8 @@ async fn probe(store: &PayloadStore, topics: BTreeSet<String>) -> Result<Outcome
     Ok(outcomes.await)
 }
 
-/// Kafka may have dropped a record since it was read, and cleanup its object. Only reading again tells.
+/// Rescans the topics, and drops the faults whose records are gone. Kafka may have deleted a record since it was read,
+/// and cleanup may then have deleted its object.
 async fn forget_expired(cluster: &Cluster, outcomes: &mut Outcomes) -> Result<()> {
     let faults = outcomes.values().flatten().flat_map(|verified| &verified.faults);
     let missing: BTreeSet<_> =
@@ -288,7 +317,7 @@ async fn scan<S: Send + 'static>(
     let (client, _cancels_the_scan) = Client::new(cluster)?;
     let mut scanner = Scanner::new(client);
     let pass = move || {
-        // A record that goes before it is read needs no check, so one pass is enough.
+        // A record that is deleted before it is read needs no check, so one pass is enough.
         scanner.pass(&topics, &may_be_absent, 0, |record| visit(&mut state, record))?;
         Ok((scanner, state))
     };

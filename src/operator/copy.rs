@@ -1,4 +1,4 @@
-//! Copying a topic's records whole, to another topic, store or cluster.
+//! Copies a topic's records and their payloads to another topic, store or cluster.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -10,7 +10,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::FutureRecord;
 
 use super::Start;
-use super::transfer::{Transfer, Value};
+use super::transfer::{CopyValue, Transfer};
 use crate::kafka::config;
 use crate::kafka::context::SharedContext;
 use crate::kafka::headers;
@@ -22,14 +22,28 @@ use crate::{
     Result,
 };
 
-/// The most records that the broker has yet to acknowledge.
-const UNDELIVERED: usize = 1_000;
-/// The most bytes in a batch, unless the target shows a lower limit.
+/// The most records that may be waiting for the broker's acknowledgement.
+const MAX_UNACKNOWLEDGED: usize = 1_000;
+/// The most bytes in a batch, unless the target topic has a lower limit.
 const BATCH_BYTES: usize = 900_000;
 
 /// Copies a topic's committed records with their keys, headers, timestamps and partition numbers, in order.
 ///
-/// Each stored payload gets an object of its own in the target's folder, encoded as it was. Inline records stay inline.
+/// Each stored payload is copied to a new object in the target topic's folder, with the same compression and
+/// encryption. Inline records stay inline.
+///
+/// ```no_run
+/// use kafka_claim_check::PayloadStore;
+/// use kafka_claim_check::operator::CopyTopic;
+///
+/// # async fn example(cluster: kafka_claim_check::Cluster) -> kafka_claim_check::Result<()> {
+/// let old = PayloadStore::from_url("s3://old/payloads")?;
+/// let new = PayloadStore::from_url("s3://new/payloads")?;
+/// let copy = CopyTopic::new("videos", "videos2").group("move").stop_at_end(true);
+/// let copied = copy.run((&cluster, &old), (&cluster, &new)).await?;
+/// println!("copied {} records", copied.records);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct CopyTopic {
@@ -46,14 +60,14 @@ pub struct CopyTopic {
 }
 
 /// What a [`CopyTopic`] has done.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Copied {
-    /// The records that the target has acknowledged.
+    /// The number of records that the target has acknowledged.
     pub records: u64,
-    /// The bytes of their payloads.
+    /// The total size of their payloads in bytes.
     pub bytes: u64,
-    /// The records that were passed over, because their payloads have been erased.
+    /// The number of records that were skipped because their payloads have been erased.
     pub erased: u64,
 }
 
@@ -61,14 +75,15 @@ type Consumer = LazyConsumer<SharedContext>;
 
 struct Producer {
     client: ClaimCheckProducer<SharedContext>,
-    /// Its `message.max.bytes`.
+    /// The producer's `message.max.bytes`.
     limit: u64,
-    /// The broker may refuse a record that is larger, so nothing is sent behind one until it has been taken.
-    surely_fits: usize,
+    /// The broker may reject a record larger than this, so nothing is sent after one until it is acknowledged.
+    safe_size: usize,
 }
 
 impl CopyTopic {
-    /// From the beginning of one topic to another, which must exist with as many partitions.
+    /// Creates a copy from the beginning of one topic to another. The target must exist and have the same number of
+    /// partitions.
     pub fn new(from: impl Into<String>, to: impl Into<String>) -> Self {
         Self {
             from: from.into(),
@@ -84,12 +99,14 @@ impl CopyTopic {
         }
     }
 
-    /// Where to start. A [group](Self::group) can start only at the beginning or the end, and only where it has no offset.
+    /// Sets where to start. With a [group](Self::group), only the beginning and the end are allowed, and they apply
+    /// only to partitions without a committed offset.
     pub fn start(self, start: Start) -> Self {
         Self { start, ..self }
     }
 
-    /// Commits for this group what has been copied, so that a later run resumes there. It may then copy some records twice.
+    /// Commits the offsets of copied records for this consumer group, so that a later run resumes there. That run may
+    /// copy some records again.
     pub fn group(self, group: impl Into<String>) -> Self {
         Self { group: Some(group.into()), ..self }
     }
@@ -104,7 +121,8 @@ impl CopyTopic {
         Self { stops_at_end, ..self }
     }
 
-    /// Puts every payload in its record. One that is encrypted, or too large for the target, stops the copy.
+    /// Puts every payload inline in its record. A payload that is encrypted, or too large for the target, stops the
+    /// copy.
     pub fn inline(self, inline: bool) -> Self {
         Self { inline, ..self }
     }
@@ -115,28 +133,35 @@ impl CopyTopic {
         Self { bakdata: Some(format), ..self }
     }
 
-    /// Reports the totals after each record. It must not block.
+    /// Sets a callback that receives the totals after each record. The callback must not block.
     pub fn on_progress(self, report: impl Fn(Copied) + Send + Sync + 'static) -> Self {
         Self { report: Some(Arc::new(report)), ..self }
     }
 
-    /// Copies from one cluster and store to another. Either may be the same.
+    /// Copies from the source cluster and store to the target cluster and store. The clusters may be the same, and so
+    /// may the stores.
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a target with another number of partitions, or whose objects
-    /// would be in the source's own folder. Otherwise the failure of a record, with its position.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the target has a different number of partitions, is the
+    ///   source topic, or would have its objects in the source's own folder.
+    /// - [`Missing`](crate::ErrorKind::Missing), [`Denied`](crate::ErrorKind::Denied),
+    ///   [`Unavailable`](crate::ErrorKind::Unavailable) or [`Kafka`](crate::ErrorKind::Kafka) if a topic cannot be read
+    ///   or written.
+    /// - The error of the first record that cannot be copied, such as [`Corrupt`](crate::ErrorKind::Corrupt) or
+    ///   [`TooLarge`](crate::ErrorKind::TooLarge). The message has the record's position.
     ///
     /// # Cancel safety
     ///
-    /// It can be dropped at any point. A group has then committed nothing that was not copied.
+    /// It can be dropped at any point. The group never commits the offset of a record that was not copied.
     pub async fn run(&self, source: (&Cluster, &PayloadStore), target: (&Cluster, &PayloadStore)) -> Result<Copied> {
         let partitions = self.check(source, target).await?;
         let producer = self.producer(target).await?;
         let consumer = self.consumer(source, &partitions).await?;
         let transfer = Transfer::new(target.1, &self.to, self.inline.then_some(producer.limit), self.reads_bakdata());
 
-        let (producer, transfer) = (&producer, &transfer);
+        let producer = &producer;
+        let transfer = &transfer;
         let copies = self
             .records(&consumer, source.0)
             .map(|message| async move {
@@ -148,19 +173,19 @@ impl CopyTopic {
                 let sent = self.send(producer, transfer, &message, value).await;
                 Ok((sent.map_err(|error| stopped_at(&message, error))?, message))
             });
-        // Nothing is sent after a failure, and what was sent before it is seen through.
+        // Nothing is sent after a failure, but the records sent before it are still awaited.
         let copies = stream::try_unfold(copies.boxed(), |mut copies| async move {
             Ok(copies.try_next().await?.map(|it| (it, copies)))
         })
         .map(|sent: Result<_>| async move { delivered(sent?).await })
-        .buffered(UNDELIVERED);
+        .buffered(MAX_UNACKNOWLEDGED);
         let copied = copies.boxed().try_fold(Copied::default(), |total, one| {
             let total = Copied {
                 records: total.records + one.records,
                 bytes: total.bytes + one.bytes,
                 erased: total.erased + one.erased,
             };
-            self.report.iter().for_each(|report| report(total));
+            self.report.iter().for_each(|report| report(total.clone()));
             std::future::ready(Ok(total))
         });
         let copied = copied.await;
@@ -169,7 +194,7 @@ impl CopyTopic {
         copied.and_then(|copied| closed.map(|()| copied))
     }
 
-    /// The partitions of both topics.
+    /// Checks that the copy is possible and safe, and returns the partitions, which are the same in both topics.
     async fn check(
         &self,
         (source, from): (&Cluster, &PayloadStore),
@@ -193,22 +218,22 @@ impl CopyTopic {
 
     async fn producer(&self, (cluster, store): (&Cluster, &PayloadStore)) -> Result<Producer> {
         let shown = limits::Check::new(&self.to, 1).run(cluster).await.ok().and_then(|report| report.threshold);
-        let surely_fits = shown.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit - limit / 10)).max(1);
+        let safe_size = shown.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit - limit / 10)).max(1);
         let (mut config, context) = cluster.client_setup();
-        // By default it is for the broker to say what is too large.
+        // By default the limit is high, so that the broker decides what is too large.
         let limit = config.get("message.max.bytes").and_then(|limit| limit.parse().ok()).unwrap_or(100_000_000);
         config
             .set("message.max.bytes", limit.to_string())
             .set("enable.idempotence", "true")
             .set("enable.gapless.guarantee", "true");
-        config.set("batch.size", surely_fits.to_string()).remove("acks").remove("request.required.acks");
+        config.set("batch.size", safe_size.to_string()).remove("acks").remove("request.required.acks");
         let client = config.create_with_context(context).map_err(config::rejected)?;
         let client = ClaimCheckProducer::builder(client, store.clone()).never_offload(&self.to).build()?;
-        Ok(Producer { client, limit, surely_fits })
+        Ok(Producer { client, limit, safe_size })
     }
 
     async fn consumer(&self, (cluster, store): (&Cluster, &PayloadStore), partitions: &[i32]) -> Result<Consumer> {
-        let reset = match (self.start, &self.group) {
+        let reset = match (&self.start, &self.group) {
             (Start::End, _) => "latest",
             (Start::Offset(_), None) => "error",
             (Start::Beginning, _) | (_, None) => "earliest",
@@ -251,7 +276,7 @@ impl CopyTopic {
                 };
                 match (error.kafka_error(), error.record()) {
                     (Some(KafkaError::PartitionEOF(partition)), _) => _ = ended.insert(*partition),
-                    // The client reconnects for ever. That is right for as long as the cluster answers at all.
+                    // The client reconnects forever. Let it, as long as the cluster still answers a metadata request.
                     (Some(cause), _) if is_harmless(cause) && (self.group.is_none() || !is_denial(cause)) => {
                         _ = cluster.partitions(&self.from).await?;
                     }
@@ -271,13 +296,13 @@ impl CopyTopic {
         records.take(self.count.map_or(usize::MAX, |count| count as usize))
     }
 
-    /// The delivery that is left to wait for, and what the record adds to the totals.
+    /// Sends one record. Returns its delivery, if that is still pending, and what the record adds to the totals.
     async fn send(
         &self,
         producer: &Producer,
         transfer: &Transfer,
         message: &LazyMessage,
-        value: Result<Value>,
+        value: Result<CopyValue>,
     ) -> Result<(Option<DeliveryFuture>, Copied)> {
         let record = FutureRecord {
             partition: Some(message.partition()),
@@ -289,18 +314,18 @@ impl CopyTopic {
         let envelope = message.key().map_or(0, <[u8]>::len) + message.headers().map_or(0, headers::wire_size);
         let copied = |bytes: u64| Copied { records: 1, bytes, erased: 0 };
         Ok(match value? {
-            Value::Erased => (None, Copied { erased: 1, ..Copied::default() }),
-            Value::Expired => (None, Copied::default()),
-            Value::Tombstone => (Some(producer.client.enqueue(record).await?), copied(0)),
-            Value::Stored(reference) => {
+            CopyValue::Erased => (None, Copied { erased: 1, ..Copied::default() }),
+            CopyValue::Expired => (None, Copied::default()),
+            CopyValue::Tombstone => (Some(producer.client.enqueue(record).await?), copied(0)),
+            CopyValue::Stored(reference) => {
                 let total = copied(transfer.require_fresh(&reference).map(|()| reference.size())?);
                 (Some(producer.client.enqueue_payload(record, *reference).await?), total)
             }
-            Value::Inline(bytes) if envelope + bytes.len() > producer.surely_fits => {
+            CopyValue::Inline(bytes) if envelope + bytes.len() > producer.safe_size => {
                 let total = copied(bytes.len() as u64);
                 producer.client.enqueue_payload(record, bytes).await?.await.map(|_| (None, total))?
             }
-            Value::Inline(bytes) => {
+            CopyValue::Inline(bytes) => {
                 let total = copied(bytes.len() as u64);
                 (Some(producer.client.enqueue_payload(record, bytes).await?), total)
             }
@@ -308,7 +333,7 @@ impl CopyTopic {
     }
 }
 
-/// Marks the record done once its copy is safe.
+/// Waits for the copy to be delivered, and then acknowledges the source record.
 async fn delivered(((delivery, copied), message): ((Option<DeliveryFuture>, Copied), LazyMessage)) -> Result<Copied> {
     if let Some(delivery) = delivery {
         delivery.await.map_err(|error| stopped_at(&message, error.into()))?;

@@ -1,6 +1,6 @@
-//! An operator's jobs: finding why a group is stuck, erasing a payload, and moving a topic.
+//! Tools for operators: find why a consumer group is stuck, erase a payload, copy a topic, or share a payload by URL.
 //!
-//! `docs/runbooks.md` has the same as commands.
+//! The `claim-check` command offers the same tools. See `docs/runbooks.md` in the repository.
 //!
 //! ```no_run
 //! use kafka_claim_check::operator::{self, Erase};
@@ -36,17 +36,22 @@ pub use status::{PartitionStatus, status};
 use crate::kafka::adapter::is_marked;
 use crate::{Cluster, Error, PayloadStore, Result};
 
-/// A [presigned URL](PayloadStore::link) for the payload of the record at this position.
+/// Returns a [presigned URL](PayloadStore::link) for the payload of the record at this partition and offset.
 ///
 /// # Errors
 ///
-/// As [`PayloadStore::link`]. [`Missing`](crate::ErrorKind::Missing) if there is no such record, and
-/// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it is inline or a tombstone.
+/// - [`Missing`](crate::ErrorKind::Missing) if there is no such record.
+/// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the record is inline or a tombstone, and
+///   [`Malformed`](crate::ErrorKind::Malformed) if its reference cannot be parsed.
+/// - [`Denied`](crate::ErrorKind::Denied), [`Unavailable`](crate::ErrorKind::Unavailable) or
+///   [`Kafka`](crate::ErrorKind::Kafka) if the topic cannot be read.
+/// - The errors of [`PayloadStore::link`].
 pub async fn link(
     cluster: &Cluster,
     store: &PayloadStore,
     topic: &str,
-    (partition, offset): (i32, i64),
+    partition: i32,
+    offset: i64,
     expires: Duration,
 ) -> Result<String> {
     let record = read::record_at(cluster, topic, partition, offset).await?;

@@ -1,4 +1,4 @@
-//! Reading stretches of a topic, without joining a group.
+//! Reads ranges of offsets from a topic, without joining a consumer group.
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
@@ -16,13 +16,13 @@ use crate::{Cluster, Error, ErrorKind, Result, task};
 const TICK: Duration = Duration::from_millis(100);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a consumer with the default settings sees. Without it, aborted and open transactions show too.
+/// Reads what a consumer with default settings sees. Without it, aborted and open transactions are read too.
 pub(super) const COMMITTED: (&str, &str) = ("isolation.level", "read_committed");
 
-/// By partition.
-pub(super) type Stretches = BTreeMap<i32, Range<i64>>;
+/// A range of offsets for each partition.
+pub(super) type OffsetRanges = BTreeMap<i32, Range<i64>>;
 
-/// Its calls block.
+/// Reads one topic. All methods block.
 pub(super) struct TopicReader {
     pub(super) client: Reader,
     pub(super) topic: String,
@@ -30,14 +30,15 @@ pub(super) struct TopicReader {
     cancelled: CancellationToken,
 }
 
-/// Does the work on a blocking thread. Dropping the future ends its reads.
+/// Runs `work` on a blocking thread. Dropping the future cancels its reads.
 pub(super) async fn with_reader<T: Send + 'static>(
     cluster: &Cluster,
     topic: &str,
     settings: &[(&str, &str)],
     work: impl FnOnce(&TopicReader) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (partitions, cancelled) = (cluster.partitions(topic).await?, CancellationToken::new());
+    let partitions = cluster.partitions(topic).await?;
+    let cancelled = CancellationToken::new();
     let _cancels = cancelled.clone().drop_guard();
     let reader = TopicReader { client: cluster.reader(settings)?, topic: topic.into(), partitions, cancelled };
     task::blocking(move || work(&reader)).await?
@@ -45,36 +46,35 @@ pub(super) async fn with_reader<T: Send + 'static>(
 
 pub(super) async fn record_at(cluster: &Cluster, topic: &str, partition: i32, offset: i64) -> Result<OwnedMessage> {
     let found = with_reader(cluster, topic, &[], move |reader| {
-        let stretch =
-            reader.spans()?.remove(&partition).filter(|log| log.contains(&offset)).map(|_| offset..offset + 1);
-        Ok(reader.firsts(stretch.into_iter().map(|stretch| (partition, stretch)).collect())?.remove(&partition))
+        let range = reader.spans()?.remove(&partition).filter(|log| log.contains(&offset)).map(|_| offset..offset + 1);
+        Ok(reader.first_records(range.into_iter().map(|range| (partition, range)).collect())?.remove(&partition))
     });
     let absent = || Error::new(ErrorKind::Missing, format!("{topic} [{partition}] has no record at offset {offset}"));
     found.await?.ok_or_else(absent)
 }
 
 impl TopicReader {
-    pub(super) fn spans(&self) -> Result<Stretches> {
+    pub(super) fn spans(&self) -> Result<OffsetRanges> {
         let partitions = Vec::from_iter(self.partitions.iter().map(|number| (&*self.topic, *number)));
         let spans = reader::spans(&self.client, &partitions).map_err(|error| self.failed(error))?;
         Ok(self.partitions.iter().copied().zip(spans).collect())
     }
 
-    /// The first record of each stretch that has one.
-    pub(super) fn firsts(&self, stretches: Stretches) -> Result<BTreeMap<i32, OwnedMessage>> {
-        let mut firsts = BTreeMap::new();
-        self.read(stretches, |record| ControlFlow::Break(_ = firsts.insert(record.partition(), record.detach())))?;
-        Ok(firsts)
+    /// Returns the first record of each range that has one.
+    pub(super) fn first_records(&self, ranges: OffsetRanges) -> Result<BTreeMap<i32, OwnedMessage>> {
+        let mut first_records = BTreeMap::new();
+        self.read(ranges, |record| ControlFlow::Break(_ = first_records.insert(record.partition(), record.detach())))?;
+        Ok(first_records)
     }
 
-    /// A break ends the stretch of that record's partition.
+    /// Visits the records in the ranges. If `visit` returns `Break`, the rest of that partition's range is skipped.
     pub(super) fn read(
         &self,
-        mut left: Stretches,
+        mut left: OffsetRanges,
         mut visit: impl FnMut(&BorrowedMessage<'_>) -> ControlFlow<()>,
     ) -> Result<()> {
-        left.retain(|_, stretch| !stretch.is_empty());
-        let starts = left.iter().map(|(partition, stretch)| (&*self.topic, *partition, stretch.start));
+        left.retain(|_, range| !range.is_empty());
+        let starts = left.iter().map(|(partition, range)| (&*self.topic, *partition, range.start));
         reader::assign(&self.client, starts).map_err(|error| self.failed(error))?;
         let mut progressed = Instant::now();
         while !left.is_empty() {
@@ -86,7 +86,7 @@ impl TopicReader {
             }
             match self.client.poll(TICK) {
                 Some(Ok(record)) => {
-                    let Some(end) = left.get(&record.partition()).map(|stretch| stretch.end) else { continue };
+                    let Some(end) = left.get(&record.partition()).map(|range| range.end) else { continue };
                     if record.offset() >= end || visit(&record).is_break() || record.offset() + 1 == end {
                         left.remove(&record.partition());
                     }

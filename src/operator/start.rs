@@ -11,8 +11,18 @@ use super::read::{COMMITTED, TopicReader, with_reader};
 use crate::kafka::cluster::TIMEOUT;
 use crate::{Cluster, Error, Result};
 
-/// Where each partition starts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// Where to start reading each partition.
+///
+/// ```no_run
+/// use kafka_claim_check::operator::Start;
+///
+/// # async fn example(cluster: kafka_claim_check::Cluster) -> kafka_claim_check::Result<()> {
+/// let partitions = cluster.partitions("videos").await?;
+/// let assignment = Start::Last(10).assignment(&cluster, "videos", &partitions).await?;
+/// // Pass `assignment` to a consumer's `assign`.
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Start {
     /// At its first record.
@@ -29,15 +39,18 @@ pub enum Start {
 }
 
 impl Start {
-    /// The assignment that starts these partitions there.
+    /// Returns an assignment that starts each of these partitions at this position.
     ///
     /// # Errors
     ///
-    /// For [`Last`](Self::Last) and [`Time`](Self::Time), a topic that cannot be read.
-    pub async fn assignment(self, cluster: &Cluster, topic: &str, partitions: &[i32]) -> Result<TopicPartitionList> {
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) for a negative offset or an illegal topic name.
+    /// - [`Missing`](crate::ErrorKind::Missing), [`Denied`](crate::ErrorKind::Denied),
+    ///   [`Unavailable`](crate::ErrorKind::Unavailable) or [`Kafka`](crate::ErrorKind::Kafka) if the topic cannot be
+    ///   read. Only [`Last`](Self::Last) and [`Time`](Self::Time) contact the cluster.
+    pub async fn assignment(&self, cluster: &Cluster, topic: &str, partitions: &[i32]) -> Result<TopicPartitionList> {
         let all_at = |offset: Offset| BTreeMap::from_iter(partitions.iter().map(|partition| (*partition, offset)));
         let wanted = all_at(Offset::End);
-        let offsets = match self {
+        let offsets = match *self {
             Self::Beginning => all_at(Offset::Beginning),
             Self::End => wanted,
             Self::Offset(offset) => all_at(Offset::Offset(offset)),
@@ -51,15 +64,16 @@ impl Start {
     }
 }
 
-/// It looks further back each time, until it has found enough records.
+/// Finds where the last `count` records of each partition start. It reads further back each round until it has enough.
 fn last(reader: &TopicReader, mut starts: BTreeMap<i32, Offset>, count: u64) -> Result<BTreeMap<i32, Offset>> {
-    let (mut logs, mut reach) = (reader.spans()?, i64::try_from(count).unwrap_or(i64::MAX));
+    let mut logs = reader.spans()?;
+    let mut reach = i64::try_from(count).unwrap_or(i64::MAX);
     logs.retain(|partition, _| starts.contains_key(partition) && count > 0);
     while !logs.is_empty() {
-        let stretches =
+        let ranges =
             BTreeMap::from_iter(logs.iter().map(|(number, log)| (*number, log.start.max(log.end - reach)..log.end)));
         let mut found = BTreeMap::<i32, VecDeque<i64>>::new();
-        reader.read(stretches.clone(), |record| {
+        reader.read(ranges.clone(), |record| {
             let offsets = found.entry(record.partition()).or_default();
             offsets.push_front(record.offset());
             offsets.truncate(count as usize);
@@ -68,7 +82,7 @@ fn last(reader: &TopicReader, mut starts: BTreeMap<i32, Offset>, count: u64) -> 
         logs.retain(|number, log| {
             let enough = found.get(number).filter(|offsets| offsets.len() as u64 == count).and_then(VecDeque::back);
             starts.insert(*number, enough.map_or(Offset::Beginning, |offset| Offset::Offset(*offset)));
-            enough.is_none() && stretches[number].start > log.start
+            enough.is_none() && ranges[number].start > log.start
         });
         reach = reach.saturating_mul(8);
     }

@@ -1,4 +1,4 @@
-//! Why a group does not move.
+//! Finds out why a consumer group is stuck.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,33 +15,45 @@ use crate::kafka::cluster::TIMEOUT;
 use crate::store::Download;
 use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
 
-/// Where a group is in one partition.
+/// A consumer group's position in one partition.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PartitionStatus {
     /// The partition's number.
     pub partition: i32,
-    /// The group's committed offset. Without one, it is taken to start at the beginning.
+    /// The group's committed offset. If there is none, the group is assumed to start at the beginning.
     pub committed: Option<i64>,
-    /// The offsets from the record that it waits at to the end of the log.
+    /// The number of offsets from [`waits_at`](Self::waits_at) to the end of the log.
     pub lag: u64,
     /// The offset of the first record that the group has not committed, if there is one.
     pub waits_at: Option<i64>,
     /// The length of that record's payload, if it is in the store.
     pub stored_payload_size: Option<u64>,
-    /// Whether [`Erase`](super::Erase) could erase that payload: it is in this topic's own folder.
+    /// Whether [`Erase`](super::Erase) could erase that payload, which requires it to be in this topic's own folder.
     pub is_erasable: bool,
-    /// Why that record cannot be resolved. An erased one has no error, since consumers pass over it.
+    /// Why that record cannot be resolved. An erased record has no error, because consumers skip it.
     pub error: Option<Error>,
 }
 
-/// For each partition, where the group is and whether the record that it waits at can be resolved.
+/// Returns a consumer group's position in each partition, and whether its next record can be resolved.
 ///
-/// It joins no group and commits nothing. It downloads each such record's payload, to verify it.
+/// It does not join the group or commit anything. It downloads the payload of each next record to verify it.
+///
+/// ```no_run
+/// # use kafka_claim_check::{Cluster, PayloadStore, operator};
+/// # async fn example(cluster: Cluster, store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// for status in operator::status(&cluster, &store, "videos", "viewers").await? {
+///     println!("partition {}: lag {}, error {:?}", status.partition, status.lag, status.error);
+/// }
+/// # Ok(()) }
+/// ```
 ///
 /// # Errors
 ///
-/// A topic or a group that cannot be read. The store's failures are in the result.
+/// [`Missing`](ErrorKind::Missing), [`Denied`](ErrorKind::Denied), [`Unavailable`](ErrorKind::Unavailable) or
+/// [`Kafka`](ErrorKind::Kafka) if the topic or the group's offsets cannot be read, and
+/// [`InvalidInput`](ErrorKind::InvalidInput) for an illegal topic name. A failure of the store is reported in
+/// [`PartitionStatus::error`].
 ///
 /// # Cancel safety
 ///
@@ -59,7 +71,8 @@ pub async fn status(cluster: &Cluster, store: &PayloadStore, topic: &str, group:
 }
 
 fn next_records(reader: &TopicReader) -> Result<Vec<(PartitionStatus, Option<OwnedMessage>)>> {
-    let (logs, mut list) = (reader.spans()?, TopicPartitionList::new());
+    let logs = reader.spans()?;
+    let mut list = TopicPartitionList::new();
     logs.keys().for_each(|partition| _ = list.add_partition(&reader.topic, *partition));
     let unread = |error| Error::kafka("cannot read the group's offsets", error);
     let list = reader.client.committed_offsets(list, TIMEOUT).map_err(unread)?;
@@ -69,7 +82,7 @@ fn next_records(reader: &TopicReader) -> Result<Vec<(PartitionStatus, Option<Own
 
     let ahead =
         |(partition, log): (&i32, &Range<i64>)| (*partition, log.start.max(committed(partition).unwrap_or(0))..log.end);
-    let mut records = reader.firsts(logs.iter().map(ahead).collect())?;
+    let mut records = reader.first_records(logs.iter().map(ahead).collect())?;
     let describe = |(partition, log): (i32, Range<i64>)| {
         let record = records.remove(&partition);
         let waits_at = record.as_ref().map(Message::offset);

@@ -4,14 +4,14 @@ use std::fmt;
 
 use sha2::Digest;
 
-/// The checksum that new references carry. Readers take both.
+/// The checksum algorithm of new references. Readers accept both.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ChecksumAlgorithm {
-    /// Several times as fast as SHA-256.
+    /// BLAKE3, which is several times as fast as SHA-256.
     #[default]
     Blake3,
-    /// For readers that have only their language's standard library.
+    /// SHA-256, for readers that have only their language's standard library.
     Sha256,
 }
 

@@ -11,7 +11,7 @@ pub use checksum::ChecksumAlgorithm;
 pub(crate) use checksum::{Checksum, Hasher};
 #[cfg(feature = "bakdata")]
 pub(crate) use wire::parse_uri;
-pub(crate) use wire::{uri_at_a_glance, uri_of_any_version};
+pub(crate) use wire::{uri_fast_path, uri_of_any_version};
 
 use crate::Result;
 use crate::kafka::framing::header_size;
@@ -20,9 +20,9 @@ use crate::kafka::framing::header_size;
 pub(crate) const HEADER_NAME: &str = "claim-check";
 pub(crate) const HEADER_VALUE: &str = "1";
 
-/// Where a payload is stored, and how to tell that it is whole.
+/// The location, size and checksum of a stored payload.
 ///
-/// It is the value of an offloaded record. `docs/format.md` specifies it.
+/// Its JSON form is the value of an offloaded record. `docs/format.md` in the repository specifies the format.
 ///
 /// ```
 /// use kafka_claim_check::Reference;
@@ -49,61 +49,62 @@ pub(crate) struct Encoding {
 }
 
 impl Reference {
-    /// Reads a record's value, which is untrusted input.
+    /// Parses a record's value. It is safe to call on untrusted input.
     ///
     /// # Errors
     ///
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) for a newer version or an unknown checksum or
-    /// encoding, and [`Malformed`](crate::ErrorKind::Malformed) for anything else that is no reference.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) for a newer version or an unknown checksum or encoding, and
+    /// [`Malformed`](crate::ErrorKind::Malformed) for any other value that is not a reference.
     pub fn parse(value: &[u8]) -> Result<Self> {
         wire::decode(value)
     }
 
-    /// Whether a value would be taken for a reference if it had lost its header. It is quick for values that are none.
+    /// Returns whether a value looks like a reference, whether or not its record has the header. Other values are
+    /// rejected quickly.
     ///
-    /// That is so if it [parses](Self::parse), or is in a newer format and has a `uri`.
+    /// A value looks like a reference if it [parses](Self::parse), or is in a newer format and has a `uri`.
     pub fn resembles(value: &[u8]) -> bool {
         wire::resembles(value)
     }
 
-    /// The value to send, beside the [header](Self::HEADER). It holds the key of an encrypted object.
+    /// Returns the value to send, together with the [header](Self::HEADER). It includes the key of an encrypted object.
     pub fn to_json(&self) -> String {
         wire::encode(self)
     }
 
-    /// The object's absolute URL.
+    /// Returns the object's absolute URL.
     pub fn uri(&self) -> &str {
         self.uri.as_str()
     }
 
-    /// The payload's length in bytes.
+    /// Returns the payload's length in bytes.
     pub fn size(&self) -> u64 {
         self.size
     }
 
-    /// The object's length in bytes, which differs from the payload's if it has an encoding.
+    /// Returns the object's length in bytes. It differs from the payload's if the object is compressed or encrypted.
     pub fn stored_size(&self) -> u64 {
         self.stored_size
     }
 
-    /// The payload's checksum, as `algorithm:hex`.
+    /// Returns the payload's checksum, as `algorithm:hex`.
     pub fn checksum(&self) -> String {
         self.checksum.to_string()
     }
 
-    /// What was applied to the payload before it was stored, in order: `zstd`, `age`.
+    /// Returns the encodings that were applied to the payload before it was stored, in order: `zstd`, `age`.
     pub fn encoding(&self) -> Vec<&str> {
         self.encoding.names()
     }
 
-    /// The age identity that opens an encrypted object. A secret.
+    /// Returns the age identity that decrypts an encrypted object. Treat it as a secret.
     pub fn expose_key(&self) -> Option<&str> {
         self.encoding.age_key.as_deref()
     }
 }
 
 impl Reference {
-    /// What the value and the header add to a record's size.
+    /// Returns how many bytes the reference and its header add to a record.
     pub(crate) fn record_len(&self) -> usize {
         self.to_json().len() + header_size(HEADER_NAME.len(), Some(HEADER_VALUE.len()))
     }

@@ -1,6 +1,6 @@
-//! A reference to and from JSON.
+//! Converts a reference to and from JSON.
 //!
-//! No error here quotes the value: it may hold a key, or be somebody's data.
+//! No error here quotes the value, which may hold an encryption key or user data.
 
 use std::collections::BTreeMap;
 
@@ -55,8 +55,10 @@ pub(super) fn decode(value: &[u8]) -> Result<Reference> {
         VERSION => {}
         newer => return Err(unsupported(&format!("format version {newer}"))),
     }
-    let (uri, size) = (parse_uri(object.text("uri")?)?, object.number("size")?);
-    let (checksum, encoding) = (checksum(object.text("checksum")?)?, encoding(&object)?);
+    let uri = parse_uri(object.text("uri")?)?;
+    let size = object.number("size")?;
+    let checksum = checksum(object.text("checksum")?)?;
+    let encoding = encoding(&object)?;
     let stored_size = if encoding.is_plain() { size } else { object.number("stored_size")? };
     Ok(Reference { uri, size, checksum, encoding, stored_size })
 }
@@ -69,18 +71,19 @@ pub(super) fn resembles(value: &[u8]) -> bool {
         && !decode(value).is_err_and(|error| error.kind() == ErrorKind::Malformed)
 }
 
-/// The `uri` of a value laid out as [`encode`] does it, for a scan: parsing takes longer than fetching.
+/// Extracts the `uri` from a value that is laid out as [`encode`] writes it. Cleanup's scan uses this because a full
+/// parse is slower than fetching the record.
 ///
-/// The other fields go unchecked, but for what could make [`decode`] read another version or URL.
-pub(crate) fn uri_at_a_glance(value: &[u8]) -> Option<&[u8]> {
+/// The other fields are checked only for anything that could make [`decode`] read a different version or URL.
+pub(crate) fn uri_fast_path(value: &[u8]) -> Option<&[u8]> {
     let fields = value.strip_prefix(br#"{"v":1,"uri":""#)?.strip_suffix(b"}")?;
-    // A URL's path ends at either of the last two.
+    // A `?` or `#` would end the URL's path early, so such a value is left to the full parser.
     let (uri, rest) = fields.split_at(memchr3(b'"', b'?', b'#', fields).filter(|at| fields[*at] == b'"')?);
-    // A second `v` or `uri` would show in one of these bytes, and `encode` writes them only in `checksum`.
+    // A second `v` or `uri` field would contain one of these bytes. `encode` writes one only in "checksum".
     memchr3_iter(b'v', b'u', b'\\', rest).all(|at| rest[at..].starts_with(b"um")).then_some(uri)
 }
 
-/// The `uri` of any JSON object, and whether its `v` is newer than ours. The other fields may be anything.
+/// Returns the `uri` of any JSON object, and whether its `v` is a newer version. The other fields are not checked.
 pub(crate) fn uri_of_any_version(value: &[u8]) -> Option<(String, bool)> {
     // As in `decode`, the last of two fields with one name counts.
     let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(without_bom(value)).ok()?;

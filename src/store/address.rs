@@ -1,4 +1,4 @@
-//! URLs as a store sees them: a server, and a path of whole segments.
+//! Store URLs, split into a server and a path of whole segments.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use crate::{Error, Result};
 #[derive(Debug, Clone)]
 pub(crate) struct Address {
     url: Url,
-    /// Decoded, and free of empty, `.` and `..` segments.
+    /// The decoded path. It has no empty, `.` or `..` segments.
     path: Path,
 }
 
@@ -48,7 +48,7 @@ impl Address {
         Ok(Self::new(url, path))
     }
 
-    /// The URL of `path` on the same server as `url`, percent-encoded once.
+    /// Builds the URL of `path` on the same server as `url`, percent-encoded once.
     fn new(mut url: Url, path: Path) -> Self {
         url.path_segments_mut().expect("checked to be a base").clear().extend(path.parts());
         Self { url, path }
@@ -66,7 +66,7 @@ impl Address {
         Self::new(self.url.clone(), self.path.parts().chain(relative.parts()).collect())
     }
 
-    /// What follows this address in `uri`, if `uri` is strictly below it.
+    /// Returns the path of `uri` relative to this address, if `uri` is strictly below it.
     pub(crate) fn relative(&self, uri: &Url) -> Option<Path> {
         let same_host = self.url.host_str().unwrap_or("").eq_ignore_ascii_case(uri.host_str().unwrap_or(""));
         // A bucket has no port, but a stored reference may name one.
@@ -74,7 +74,7 @@ impl Address {
         if !same_host || !same_port || self.url.scheme() != uri.scheme() {
             return None;
         }
-        // Decoding comes before the comparison, so `..%2F` is seen for what it is, and refused.
+        // The path is decoded before the comparison, so that `..%2F` is recognised as `../` and refused.
         let path = Path::from_url_path(uri.path()).ok()?;
         let relative: Path = path.prefix_match(&self.path)?.collect();
         (!relative.is_root()).then_some(relative)
@@ -87,7 +87,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// As in `s3//bucket` or `s3;//bucket`, which would otherwise be a local path.
+/// Detects a typo such as `s3//bucket` or `s3;//bucket`, which would otherwise be read as a local path.
 fn lacks_its_colon(text: &str) -> bool {
     const SCHEMES: [&str; 8] = ["s3", "s3a", "hdfs", "az", "abfss", "gs", "file", "https"];
     let start = text.split_once("//").map(|(start, _)| start.trim_end_matches([';', ' ']).to_ascii_lowercase());
@@ -96,7 +96,7 @@ fn lacks_its_colon(text: &str) -> bool {
 
 fn file_url(path: &str) -> Result<Url> {
     let path = std::path::absolute(path).map_err(|error| Error::io("cannot find the working directory", error))?;
-    // Parsing the URL again is what resolves `..`.
+    // Parsing the URL again resolves `..`.
     let url = Url::from_file_path(path).ok().and_then(|url| url.as_str().parse().ok());
     url.ok_or_else(|| Error::invalid("bad store URL: it is neither a URL nor a path"))
 }

@@ -1,4 +1,4 @@
-//! From a URL and options to an object_store client.
+//! Builds an object_store client from a URL and options.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use url::Url;
 use super::address::Address;
 use crate::{Error, Result};
 
-/// One client, by each of the traits that it has.
+/// One client, as a trait object for each trait that it implements.
 pub(super) struct Clients {
     pub(super) objects: Arc<dyn ObjectStore>,
     pub(super) pages: Option<Arc<dyn PaginatedListStore>>,
@@ -28,7 +28,7 @@ pub(super) struct Options {
     pub(super) s3_credentials: Option<object_store::aws::AwsCredentialProvider>,
 }
 
-/// The address of a store that this crate is to connect to.
+/// Parses the URL of a store for which this crate builds the client.
 pub(super) fn address(text: &str) -> Result<Address> {
     let address = Address::parse(text)?;
     let url = address.url();
@@ -43,7 +43,7 @@ pub(super) fn address(text: &str) -> Result<Address> {
     }
 }
 
-/// A client whose root is the URL's server: the bucket, the NameNode or `/`.
+/// Builds a client whose root is the URL's server: the bucket, the NameNode or `/`.
 pub(super) fn connect(url: &Url, options: &Options) -> Result<Clients> {
     let has_host = url.host_str().is_some_and(|host| !host.is_empty());
     match url.scheme() {

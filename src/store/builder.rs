@@ -1,4 +1,4 @@
-//! Setting a store up.
+//! The builder of a [`PayloadStore`].
 
 use std::fmt;
 use std::sync::Arc;
@@ -86,20 +86,21 @@ impl PayloadStoreBuilder {
         self
     }
 
-    /// The base URL that references carry, where it is not the one at which this process finds the
-    /// objects: a NAS mounted elsewhere, a replica bucket.
+    /// Sets the base URL that references carry, if this process reaches the objects at a different URL. Use it for a
+    /// NAS that is mounted at another path, or for a replica bucket.
     pub fn known_as(mut self, base_url: impl Into<String>) -> Self {
         self.known_as = Some(base_url.into());
         self
     }
 
-    /// Also resolves references under another store's bases: after a bucket move, say. Nothing is written there.
+    /// Also resolves references under another store's base URLs, for example after a move to a new bucket. Nothing is
+    /// written to the other store.
     pub fn also_read(mut self, other: PayloadStore) -> Self {
         self.also_read.push(other);
         self
     }
 
-    /// The checksum of new references. Default: BLAKE3.
+    /// Sets the checksum algorithm of new references. Default: BLAKE3.
     pub fn checksum(mut self, algorithm: ChecksumAlgorithm) -> Self {
         self.checksum = algorithm;
         self
@@ -112,7 +113,7 @@ impl PayloadStoreBuilder {
         self
     }
 
-    /// Encrypts each new object to a key of its own, which only its reference holds. Default: off.
+    /// Encrypts each new object with its own key, which is stored only in its reference. Default: off.
     ///
     /// Inline payloads, keys, headers and [existing objects](crate::Payload::existing) are not encrypted.
     #[cfg(feature = "encryption")]
@@ -121,58 +122,63 @@ impl PayloadStoreBuilder {
         self
     }
 
-    /// The largest payload to read into memory. Streaming has no such limit. Default: 256 MiB.
+    /// Sets the size of the largest payload that is read into memory. Streaming has no such limit. Default: 256 MiB.
     pub fn max_payload_size(mut self, bytes: usize) -> Self {
         self.max_payload_size = bytes;
         self
     }
 
-    /// How many payloads a producer uploads, or a consumer downloads, at once, memory permitting.
+    /// Sets how many payloads a producer uploads, or a consumer downloads, at once, if its memory budget allows.
     ///
-    /// Default: 16 for a filesystem, 128 for HDFS, where most writes idle for half a second, and else 32.
+    /// Default: 16 for a filesystem, 128 for HDFS, where most writes are idle for half a second, and 32 for other
+    /// stores.
     pub fn concurrency(mut self, payloads: usize) -> Self {
         self.concurrency = Some(payloads);
         self
     }
 
-    /// Larger objects go up in parts and come down in ranges of this size. Default: 8 MiB; at least 5 MiB.
+    /// Sets the size of the parts of a multipart upload and of the ranges of a download. Default: 8 MiB. Minimum: 5
+    /// MiB.
     pub fn part_size(mut self, bytes: usize) -> Self {
         self.part_size = bytes;
         self
     }
 
-    /// How many parts or ranges of one object move at once. Each takes `part_size` of memory. Default: 8.
+    /// Sets how many parts or ranges of one object are transferred at once. Each takes `part_size` of memory. Default:
+    /// 8.
     pub fn parts_in_flight(mut self, parts: usize) -> Self {
         self.parts_in_flight = parts;
         self
     }
 
-    /// How long a failure that may pass is retried, counted from the last progress. Default: 30 s.
+    /// Sets how long a transient failure is retried, counted from the last progress. Default: 30 s.
     pub fn retry_for(mut self, duration: Duration) -> Self {
         self.options.retry_for = duration;
         self
     }
 
-    /// How long a download may receive nothing before it is retried. Default: 20 s.
+    /// Sets how long a download may receive nothing before it is retried. Default: 20 s.
     ///
-    /// A request waits this and `retry_for` for its answer. An upload's progress cannot be seen, so it
-    /// gets this much again for each 8 MiB in flight: raise it on a link slower than 400 KiB/s.
+    /// A request waits `stall_timeout` plus `retry_for` for its response. An upload's progress cannot be observed, so
+    /// it gets another `stall_timeout` for each 8 MiB in flight. Raise it on a link slower than 400 KiB/s.
     pub fn stall_timeout(mut self, duration: Duration) -> Self {
         self.options.stall_timeout = duration;
         self
     }
 
-    /// An upload fails, and gives no reference, if it began longer ago than this. Default: 12 hours.
+    /// Sets how long an upload may take. One that began longer ago fails and yields no reference. Default: 12 hours.
     ///
-    /// Cleanup's grace period must be longer.
+    /// Cleanup's [grace period](crate::cleanup::Gc::grace) must be longer.
     pub fn max_upload_age(mut self, age: Duration) -> Self {
         self.max_upload_age = age;
         self
     }
 
-    /// Sends a request a second time if it is late by the store's own recent timings, and takes the first answer.
+    /// Hedges slow requests: one that is late compared with the store's recent latencies is sent a second time, and the
+    /// first response is used. Default: on.
     ///
-    /// It adds under 5% to the requests. Default: on. It applies to S3, Azure and Google, and not to a ready-made client.
+    /// Hedging adds under 5% to the number of requests. It applies to S3, Azure and Google, but not to a ready-made
+    /// client.
     pub fn hedge(mut self, hedge: bool) -> Self {
         self.options.hedge = hedge;
         self
@@ -180,13 +186,14 @@ impl PayloadStoreBuilder {
 
     /// Also resolves a value that has lost its header, if it [looks like a reference](crate::Reference::resembles).
     ///
-    /// One that points outside the store, or is in a newer format, is then an error and never data. Default: off.
+    /// Such a value is an error, and is never returned as data, if it points outside the store or is in a newer format.
+    /// Default: off.
     pub fn resolve_unmarked(mut self, resolve: bool) -> Self {
         self.resolve_unmarked = resolve;
         self
     }
 
-    /// The most bytes of value and headers that [`check_in`](PayloadStore::check_in) leaves in a record.
+    /// Sets the largest size of value and headers that [`check_in`](PayloadStore::check_in) leaves inline.
     ///
     /// Default: 990,000, which leaves room for a key within the default limits of Kafka and of its clients.
     pub fn check_in_threshold(mut self, bytes: usize) -> Self {
@@ -194,13 +201,15 @@ impl PayloadStoreBuilder {
         self
     }
 
-    /// The memory for the payloads that one call of `check_in_all` or `check_out_all` moves ahead. Default: 128 MiB.
+    /// Sets the memory that one call of [`check_in_all`](PayloadStore::check_in_all) or
+    /// [`check_out_all`](PayloadStore::check_out_all) may use for the payloads that it transfers ahead. Default: 128
+    /// MiB.
     pub fn batch_memory_budget(mut self, bytes: usize) -> Self {
         self.batch_memory_budget = bytes;
         self
     }
 
-    /// Makes the store, without contacting it: see [`PayloadStore::check`].
+    /// Builds the store without contacting it. Use [`PayloadStore::check`] to test the connection.
     ///
     /// # Errors
     ///
@@ -224,7 +233,8 @@ impl PayloadStoreBuilder {
             "hdfs" => 128,
             _ => 32,
         };
-        // Closed from the start, so that waiting means "until none is running". It still takes new tasks.
+        // The tracker is closed at once, so that `wait` returns whenever no task is running. It still accepts new
+        // tasks.
         let aborts = TaskTracker::new();
         aborts.close();
         let settings = Arc::new(Settings {
@@ -252,7 +262,7 @@ impl PayloadStoreBuilder {
     }
 }
 
-/// Shows neither the URL, which has not been checked for a password yet, nor the options.
+/// Omits the options, and the URL, which has not yet been checked for a password.
 impl fmt::Debug for PayloadStoreBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PayloadStoreBuilder").finish_non_exhaustive()

@@ -1,4 +1,4 @@
-//! Finding a bad set-up at start.
+//! Checks that detect a misconfigured store at startup.
 
 use futures::future::join_all;
 use object_store::ObjectStoreExt;
@@ -9,16 +9,17 @@ use super::{Location, PayloadStore};
 use crate::{Error, ErrorKind, Result};
 
 impl PayloadStore {
-    /// Shows that new objects can be written, by starting an upload and aborting it.
+    /// Checks that new objects can be written, by starting an upload and aborting it.
     ///
-    /// It needs only a producer's rights, and leaves no object behind. It creates a missing folder.
+    /// It needs only a producer's permissions, and leaves no object behind. It creates the folder if that is missing.
     ///
     /// # Errors
     ///
-    /// What the first large payload would have met: [`Denied`](ErrorKind::Denied),
+    /// The error that the first large payload would get: [`Denied`](ErrorKind::Denied),
     /// [`Unavailable`](ErrorKind::Unavailable), or [`InvalidInput`](ErrorKind::InvalidInput) for a missing bucket.
     pub async fn check(&self) -> Result<()> {
-        let (object, timeouts) = (self.object(&probe()), &self.settings().timeouts);
+        let object = self.object(&probe());
+        let timeouts = &self.settings().timeouts;
         let action = format!("cannot write to {}", self.home().found_at);
         let mut upload = start_multipart(&object, &action).await?;
         // Azure is first contacted for a part.
@@ -27,13 +28,15 @@ impl PayloadStore {
         written.and(aborted)
     }
 
-    /// Shows that every base can be read, by asking each for an object that is not there.
+    /// Checks that every base URL can be read, by requesting an object that does not exist from each.
     ///
-    /// It needs only a consumer's rights.
+    /// It needs only a consumer's permissions.
     ///
     /// # Errors
     ///
-    /// As [`check`](Self::check). A local folder that does not exist is an error too: it may not be mounted.
+    /// [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the store fails.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a missing bucket, or for a local folder that does not exist, since
+    /// it may not be mounted.
     pub async fn check_read_only(&self) -> Result<()> {
         self.check_readable(&Path::ROOT).await
     }
@@ -43,7 +46,7 @@ impl PayloadStore {
         for location in self.locations() {
             let action = format!("cannot read from {}", location.found_at);
             let path = location.found_at.join(folder).join(&probe());
-            // Unlike a HEAD, a GET's answer tells a missing bucket from a missing object.
+            // Unlike HEAD, the response to GET distinguishes a missing bucket from a missing object.
             match self.settings().timeouts.answer(&action, location.client.get(path.path())).await {
                 Err(error) if error.kind() != ErrorKind::Missing => return Err(error),
                 _ => check_mounted(location, action).await?,
@@ -52,14 +55,16 @@ impl PayloadStore {
         Ok(())
     }
 
-    /// Whether a folder of `other` is one that this store reads. One place can have many names, so a probe is written.
+    /// Returns whether this store reads the same folder that `other` writes. One place can have several URLs, so it
+    /// writes a probe object and looks for it.
     pub(crate) async fn shares_folder(&self, other: &Self, folder: &Path) -> Result<bool> {
-        let (path, timeouts) = (folder.parts().chain(probe().parts()).collect(), &self.settings().timeouts);
+        let path = folder.parts().chain(probe().parts()).collect();
+        let timeouts = &self.settings().timeouts;
         let written = other.object(&path);
         let action = format!("cannot write to {}", other.home().found_at);
         timeouts.answer(&action, written.client.put(&written.path, "?".into())).await?;
         let seen = join_all(self.locations().map(async |location| self.object_at(location, &path).size().await)).await;
-        // A producer's role may not delete. The probe is then left, and cleanup ignores it.
+        // A producer's role may lack permission to delete. The probe then stays, and cleanup ignores it.
         _ = timeouts.answer(&action, written.client.delete(&written.path)).await;
         match seen.iter().find_map(|size| size.as_ref().err().filter(|error| error.kind() == ErrorKind::Unavailable)) {
             Some(error) => Err(error.clone()),

@@ -1,4 +1,4 @@
-//! Claim checks for any Kafka client: a record's value and headers go in, and come out.
+//! Claim checks for any Kafka client. These methods work on a record's value and headers only.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,16 +18,23 @@ use crate::kafka::framing::header_size;
 use crate::reference::{HEADER_NAME, HEADER_VALUE};
 use crate::{Error, ErrorKind, Reference, Result, task};
 
-/// How far a batch looks ahead for the next transfer among inline records.
+/// How many inline records a batch looks past to find the next transfer.
 const RECORDS_AHEAD: usize = 10_000;
 
-/// The two parts of a record that a claim check changes. Its key is never offloaded.
+/// The two parts of a record that a claim check changes: its value and its headers. A key is never offloaded.
+///
+/// ```
+/// use kafka_claim_check::RecordBody;
+///
+/// let record = RecordBody::new(Some("hello".into()), vec![("trace".into(), Some("7".into()))]);
+/// assert_eq!(record.value.as_deref(), Some(&b"hello"[..]));
+/// ```
 #[derive(Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RecordBody {
-    /// `None` for a tombstone.
+    /// The value, or `None` for a tombstone.
     pub value: Option<Bytes>,
-    /// In order. A name may come more than once.
+    /// The headers, in order. A name may occur more than once.
     pub headers: Vec<(String, Option<Bytes>)>,
 }
 
@@ -42,11 +49,11 @@ enum Work {
 
 enum Started {
     Done(RecordBody),
-    Moving(AbortOnDropHandle<Result<(RecordBody, Option<ObjectId>)>>, Permit),
+    Transferring(AbortOnDropHandle<Result<(RecordBody, Option<ObjectId>)>>, Permit),
 }
 
 impl RecordBody {
-    /// A value with its headers.
+    /// Creates a record body from a value and headers.
     pub fn new(value: Option<Bytes>, headers: Vec<(String, Option<Bytes>)>) -> Self {
         Self { value, headers }
     }
@@ -66,7 +73,7 @@ impl RecordBody {
     }
 }
 
-/// For a Kafka client that this crate does not wrap.
+/// These methods are for a Kafka client that this crate does not wrap.
 ///
 /// Finish each polled batch before you poll again, and that client keeps all its guarantees.
 ///
@@ -82,48 +89,53 @@ impl RecordBody {
 /// # Ok(()) }
 /// ```
 impl PayloadStore {
-    /// Gives the record as Kafka is to carry it. Send it within `max_upload_age`.
+    /// Offloads the value if the record is too large, and returns the record to send. Send it within `max_upload_age`.
     ///
-    /// A record that fits the [threshold](super::PayloadStoreBuilder::check_in_threshold) is unchanged, and so is a reference
-    /// with its header. Otherwise the value is stored, and a reference and the header take its place. That also happens to
-    /// a value that only [looks like a reference](Reference::resembles). A header that marks any other value is removed.
+    /// A record that fits the [threshold](super::PayloadStoreBuilder::check_in_threshold) is returned unchanged, and so
+    /// is a reference that has its `claim-check` header. Otherwise the value is stored and replaced by a reference, and
+    /// the header is added. A value that only [looks like a reference](Reference::resembles) is stored too, whatever
+    /// its size. A `claim-check` header on any other value is removed.
     ///
     /// # Errors
     ///
-    /// As [`offload`](Self::offload).
+    /// [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the upload fails, and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for an illegal topic name or a missing bucket.
     ///
     /// # Cancel safety
     ///
     /// As [`offload`](Self::offload).
     pub async fn check_in(&self, topic: &str, record: RecordBody) -> Result<RecordBody> {
-        self.carry_out(self.plan_check_in(topic, record, ObjectId::path)).await.map(|(record, _)| record)
+        self.execute(self.plan_check_in(topic, record, ObjectId::path)).await.map(|(record, _)| record)
     }
 
     /// Like [`check_in`](Self::check_in), but cleanup never deletes the object.
     ///
-    /// It is for a reference that cleanup could not see: one kept outside Kafka, or wrapped inside another value.
+    /// Use it for a reference that cleanup cannot see: one that is kept outside Kafka, or wrapped inside another value.
     ///
     /// # Errors
     ///
-    /// As [`offload`](Self::offload).
+    /// [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the upload fails, and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for an illegal topic name or a missing bucket.
     pub async fn check_in_permanently(&self, topic: &str, record: RecordBody) -> Result<RecordBody> {
-        self.carry_out(self.plan_check_in(topic, record, ObjectId::permanent_path)).await.map(|(record, _)| record)
+        self.execute(self.plan_check_in(topic, record, ObjectId::permanent_path)).await.map(|(record, _)| record)
     }
 
-    /// Gives the record as it was before [`check_in`](Self::check_in), without the header that marked it.
+    /// Resolves a reference, and returns the record as it was before [`check_in`](Self::check_in). The `claim-check`
+    /// header is removed.
     ///
     /// # Errors
     ///
-    /// As [`Reference::parse`] and [`fetch`](Self::fetch).
+    /// [`Malformed`](ErrorKind::Malformed) or [`Unsupported`](ErrorKind::Unsupported) if the reference cannot be
+    /// [parsed](Reference::parse), and the errors of [`fetch`](Self::fetch).
     ///
     /// # Cancel safety
     ///
     /// It changes nothing, so it can be dropped at any point.
     pub async fn check_out(&self, record: RecordBody) -> Result<RecordBody> {
-        self.carry_out(self.plan_check_out(record)?).await.map(|(record, _)| record)
+        self.execute(self.plan_check_out(record)?).await.map(|(record, _)| record)
     }
 
-    /// [Checks in](Self::check_in) each topic's record, several at once, and gives a result for each, in order.
+    /// [Checks in](Self::check_in) several records concurrently, each for its topic, and yields their results in order.
     ///
     /// It works ahead within the [budget](super::PayloadStoreBuilder::batch_memory_budget). Dropping it aborts the uploads.
     pub fn check_in_all<'a, T: AsRef<str>>(
@@ -138,7 +150,7 @@ impl PayloadStore {
         )
     }
 
-    /// [Checks out](Self::check_out) each record, several at once, and gives a result for each, in order.
+    /// [Checks out](Self::check_out) several records concurrently, and yields their results in order.
     ///
     /// It works ahead within the [budget](super::PayloadStoreBuilder::batch_memory_budget). Dropping it ends the downloads.
     pub fn check_out_all<'a>(
@@ -153,7 +165,7 @@ impl PayloadStore {
         let Some(value) = record.value.clone().filter(|value| !value.is_empty()) else {
             return Work::Done(record.unmarked());
         };
-        // One that is too new to read here may still be readable downstream.
+        // A reference in a newer format is passed on too, because a reader downstream may understand it.
         if record.is_marked() && !Reference::parse(&value).is_err_and(|error| error.kind() == ErrorKind::Malformed) {
             return Work::Done(record);
         }
@@ -171,8 +183,8 @@ impl PayloadStore {
         })
     }
 
-    /// The record, and the id of its object if that is new.
-    async fn carry_out(&self, work: Work) -> Result<(RecordBody, Option<ObjectId>)> {
+    /// Does the work for one record. Returns the record, and the id of its object if one was uploaded.
+    async fn execute(&self, work: Work) -> Result<(RecordBody, Option<ObjectId>)> {
         match work {
             Work::Done(record) => Ok((record, None)),
             Work::Download(download, rest) => {
@@ -187,14 +199,18 @@ impl PayloadStore {
         }
     }
 
-    /// Each transfer is a task that starts once it has its memory, which it holds until its result is taken.
+    /// Runs the transfers concurrently and yields their results in order. Each transfer is spawned once its memory is
+    /// reserved, and holds that memory until its result is taken.
     fn in_order<'a>(&self, work: impl Iterator<Item = Result<Work>> + Send + 'a) -> BoxStream<'a, Result<RecordBody>> {
-        let (store, settings) = (self.clone(), self.settings());
-        let (budget, slots) =
-            (Budget::new(settings.batch_memory_budget), Arc::new(Semaphore::new(settings.concurrency)));
+        let store = self.clone();
+        let settings = self.settings();
+        let budget = Budget::new(settings.batch_memory_budget);
+        let slots = Arc::new(Semaphore::new(settings.concurrency));
         let max_upload_age = settings.max_upload_age;
         let start = move |work: Result<Work>| {
-            let (store, budget, slots) = (store.clone(), budget.clone(), slots.clone());
+            let store = store.clone();
+            let budget = budget.clone();
+            let slots = slots.clone();
             async move {
                 let work = match work? {
                     Work::Done(record) => return Ok(Started::Done(record)),
@@ -203,15 +219,15 @@ impl PayloadStore {
                 let permit = budget.take(work.memory(&store)?).await;
                 let transfer = async move {
                     let _slot = slots.acquire().await;
-                    store.carry_out(work).await
+                    store.execute(work).await
                 };
-                Ok(Started::Moving(AbortOnDropHandle::new(tokio::spawn(transfer.in_current_span())), permit))
+                Ok(Started::Transferring(AbortOnDropHandle::new(tokio::spawn(transfer.in_current_span())), permit))
             }
         };
         let finish = |started: Result<Started>| async move {
             match started? {
                 Started::Done(record) => Ok(((record, None), None)),
-                Started::Moving(task, permit) => {
+                Started::Transferring(task, permit) => {
                     Ok::<_, Error>((task.await.map_err(task::interrupted)??, Some(permit)))
                 }
             }
@@ -234,7 +250,7 @@ impl Work {
     }
 }
 
-/// The sizes alone: the rest is the user's data, or a reference with a key.
+/// Shows only sizes. The contents are user data, or a reference that may hold an encryption key.
 impl fmt::Debug for RecordBody {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value_len = self.value.as_ref().map(Bytes::len);

@@ -1,4 +1,4 @@
-//! Buffers that one transfer uses again and again, so that its memory stays flat.
+//! Buffers that one transfer reuses, so that its memory use stays constant.
 
 use std::mem;
 use std::ops::{Deref, DerefMut};
@@ -11,7 +11,7 @@ type Spare = Mutex<Vec<Vec<u8>>>;
 #[derive(Default)]
 pub(super) struct Pool(Arc<Spare>);
 
-/// Returns to its pool when dropped, if the transfer still runs.
+/// A buffer that returns to its pool when dropped, if the transfer is still running.
 #[derive(Default)]
 pub(crate) struct Chunk {
     bytes: Vec<u8>,

@@ -1,4 +1,4 @@
-//! From a reference to verified bytes.
+//! Downloads the payload that a reference names, and verifies it.
 
 use std::mem;
 use std::time::Instant;
@@ -14,7 +14,8 @@ use crate::reference::{Encoding, Hasher};
 use crate::telemetry::{self, Direction};
 use crate::{Error, ErrorKind, Reference, Result, task};
 
-/// A reference that this process can follow: it is under a base, and its encodings are built in.
+/// A reference that this process can resolve: it is under a configured base URL, and the Cargo features for its
+/// encodings are enabled.
 #[derive(Clone)]
 pub(crate) struct Download {
     object: Object,
@@ -27,9 +28,10 @@ impl Download {
         Ok(Self { object: store.locate(&reference.uri)?, reference })
     }
 
-    /// The most memory that [`Self::to_vec`] holds at once.
+    /// Returns the peak memory use of [`Self::to_vec`].
     pub(crate) fn memory(&self) -> Result<usize> {
-        let (settings, reference) = (&self.object.settings, &self.reference);
+        let settings = &self.object.settings;
+        let reference = &self.reference;
         let size = self.object.fit_in_memory(reference.size)?;
         let arrives_whole = reference.encoding.is_plain() && size <= settings.part_size;
         let ranges = reference.stored_size.min(settings.window() as u64) as usize;
@@ -41,7 +43,7 @@ impl Download {
         collect(self.chunks(Budget::unlimited()), self.reference.size as usize).await
     }
 
-    /// The payload. Its last piece comes only once the whole has been verified.
+    /// Streams the payload. The last chunk is yielded only after the whole payload has been verified.
     pub(crate) fn chunks(&self, budget: Budget) -> Chunks {
         let reference = self.reference.clone();
         let span = tracing::debug_span!("resolve", uri = reference.uri(), size = reference.size);
@@ -62,7 +64,7 @@ impl Download {
     }
 }
 
-/// Gathers about `size` bytes. A payload that came in one piece is not copied.
+/// Collects about `size` bytes into one buffer. A payload that arrives as one chunk is not copied.
 pub(crate) async fn collect(mut chunks: Chunks, size: usize) -> Result<Vec<u8>> {
     let mut whole = Vec::new();
     while let Some(mut chunk) = chunks.try_next().await? {
@@ -82,14 +84,15 @@ pub(crate) async fn collect(mut chunks: Chunks, size: usize) -> Result<Vec<u8>> 
     Ok(whole)
 }
 
-/// Reads an object once, to describe it.
+/// Reads an existing object once, to compute the size and checksum for its reference.
 pub(super) async fn describe_existing(
     object: Object,
     budget: Budget,
     mut progress: impl FnMut(u64),
 ) -> Result<Reference> {
     let size = object.size().await?;
-    let (uri, mut hasher) = (object.uri.clone(), Hasher::new(object.settings.checksum));
+    let uri = object.uri.clone();
+    let mut hasher = Hasher::new(object.settings.checksum);
     let mut chunks = object.chunks(size, budget);
     while let Some(chunk) = chunks.try_next().await? {
         let len = chunk.len() as u64;
@@ -102,7 +105,7 @@ pub(super) async fn describe_existing(
 struct Verifier {
     chunks: Chunks,
     reference: Reference,
-    /// Gone once the payload has been verified.
+    /// `None` once the payload has been verified.
     hasher: Option<Hasher>,
     seen: u64,
     started: Instant,

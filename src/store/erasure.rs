@@ -1,4 +1,4 @@
-//! The marker that tells an object which was erased on purpose from one that is lost.
+//! The erasure marker, which distinguishes an object that was erased on purpose from one that is lost.
 
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
@@ -9,11 +9,12 @@ use super::{Object, PayloadStore};
 use crate::telemetry::Direction;
 use crate::{Error, ErrorKind, Reference, Result};
 
-/// What follows the object's name in its marker's.
+/// A marker's name is its object's name plus this suffix.
 pub(super) const SUFFIX: &str = ".erased";
 
 impl PayloadStore {
-    /// The reference's object, if a producer of this topic stored it under the base that is written to.
+    /// Returns the reference's object, if it was offloaded to this topic's folder under the base that this store writes
+    /// to.
     pub(crate) fn offloaded_to(&self, topic: &str, reference: &Reference) -> Result<Object> {
         let relative = self.home().base.relative(&reference.uri);
         match relative.as_ref().and_then(ObjectId::from_path).map(|id| id.path(topic)).transpose()? {
@@ -28,9 +29,10 @@ impl PayloadStore {
 }
 
 impl Object {
-    /// Writes the marker, and only then deletes the object. Whether the store keeps versions.
+    /// Writes the marker, and only then deletes the object. Returns whether the store keeps old versions.
     pub(crate) async fn erase(self) -> Result<bool> {
-        let (timeouts, action) = (&self.settings.timeouts, format!("cannot erase {}", self.uri));
+        let timeouts = &self.settings.timeouts;
+        let action = format!("cannot erase {}", self.uri);
         let marker = self.marker().ok_or_else(|| Error::invalid(format!("{action}: its name allows no marker")))?;
         let mark = || timeouts.answer(&action, self.client.put(&marker, PutPayload::new()));
         let version = timeouts.retrying(Direction::Produce, mark).await?.version;
@@ -40,7 +42,7 @@ impl Object {
         }
     }
 
-    /// Turns the failure to find or to verify this object into [`Erased`](ErrorKind::Erased), if it has the marker.
+    /// Turns a `Missing` or `Corrupt` error into [`Erased`](ErrorKind::Erased), if the object has a marker.
     pub(crate) async fn unless_erased(self, failure: Error) -> Error {
         let (ErrorKind::Missing | ErrorKind::Corrupt, Some(marker)) = (failure.kind(), self.marker()) else {
             return failure;

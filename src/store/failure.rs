@@ -1,4 +1,4 @@
-//! From object_store's errors to ours.
+//! Converts object_store's errors to this crate's.
 
 use std::io;
 use std::sync::LazyLock;
@@ -9,12 +9,12 @@ use super::refusal::{Refusal, regex};
 use crate::error::causes;
 use crate::{Error, ErrorKind};
 
-/// object_store keeps a response in private types, so it is read from their text.
+/// object_store keeps the HTTP response in private types, so the status and body are parsed from the error's text.
 static RESPONSE: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)status code: (\d{3})(.*)"));
 static FAILED_KEY: LazyLock<Regex> =
     LazyLock::new(|| regex(r"DeleteObjects request failed for key \S+: (\PC*) \(code: ([\w.]+)\)"));
 
-/// How hdfs-native words the failures of Kerberos and of permissions.
+/// Matches hdfs-native's messages for Kerberos and permission failures.
 static HDFS_DENIAL: LazyLock<Regex> = LazyLock::new(|| {
     regex(
         r"^(GSSAPI error|SASL error|No valid SASL|(fatal )?RPC error: \S*(AccessControl|Authorization|Sasl|GSS|InvalidToken))",
@@ -25,7 +25,8 @@ static HDFS_BAD_PATH: LazyLock<Regex> =
 
 /// Describes a failed request in one line.
 ///
-/// The original is not kept as a source: a server's answer can echo the signed request, session token and all.
+/// The original error is not kept as a source, because a response can echo the signed request, including its session
+/// token.
 pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -> Error {
     use object_store::Error as Store;
 
@@ -34,7 +35,8 @@ pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -
     }
     let text = error.to_string();
     if let Some(refusal) = refusal(error, &text) {
-        // Taken for a missing object, this would have good records skipped.
+        // This 404 came from the credential provider. Reported as `Missing`, it could make a consumer skip good
+        // records.
         if refusal.is_bare_not_found() && !matches!(error, Store::NotFound { .. }) {
             return Error::caused_by(ErrorKind::Denied, action, "there are no credentials: their source answered 404");
         }
@@ -48,7 +50,7 @@ pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -
         Store::InvalidPath { .. } => ErrorKind::InvalidInput,
         _ if is_said(&HDFS_DENIAL) => ErrorKind::Denied,
         _ if is_said(&HDFS_BAD_PATH) => ErrorKind::InvalidInput,
-        // No file can have such a name, so asking again is no use.
+        // No file can have such a name, so a retry cannot succeed.
         _ if text.contains("Filenames containing trailing") => ErrorKind::Missing,
         _ => match causes(error).find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind) {
             Some(io::ErrorKind::InvalidFilename) => ErrorKind::Missing,
@@ -60,7 +62,7 @@ pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -
     Error::caused_by(kind, action, with_root_cause(&text, error))
 }
 
-/// Whether the object is there, but in a storage class that cannot be read.
+/// Returns whether the object exists, but is in an archive storage class that cannot be read.
 pub(crate) fn is_archived(error: &Error) -> bool {
     causes(error).filter_map(|cause| cause.downcast_ref()).any(Refusal::is_archived)
 }
@@ -73,9 +75,10 @@ fn refusal(error: &object_store::Error, text: &str) -> Option<Refusal> {
         .or_else(|| text.contains("redirect without LOCATION").then(|| Refusal::wrong_region(None)))
 }
 
-/// The first line without any XML, and the one cause that object_store's text tends to leave out.
+/// Returns the error's first line without any XML, plus the root cause, which object_store's text often omits.
 fn with_root_cause(text: &str, error: &object_store::Error) -> String {
     let head = |text: &str| -> String { text.chars().take_while(|c| *c != '<' && !c.is_control()).collect() };
-    let (text, root) = (head(text), head(&causes(error).last().unwrap_or(error).to_string()));
+    let text = head(text);
+    let root = head(&causes(error).last().unwrap_or(error).to_string());
     if text.contains(&root) { text } else { format!("{text}: {root}") }
 }

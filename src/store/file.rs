@@ -1,6 +1,6 @@
 //! Reading a file that someone else may be writing.
 //!
-//! The bytes that come out are what the file held at one time, or there is an error.
+//! A read returns what the file held at one moment, or fails.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -9,22 +9,23 @@ use std::time::{Duration, SystemTime};
 
 use super::payload::CHUNK_SIZE;
 
-/// A second write within this time of the first may leave its timestamp as it is.
+/// A second write within this time of the first may not change the file's timestamp.
 const COARSEST_TIMESTAMP: Duration = Duration::from_secs(2);
 
-/// Its calls block.
+/// An open file that is checked for changes as it is read. All methods block.
 pub(super) struct Snapshot {
     file: File,
     opened: Metadata,
     was_just_written: bool,
-    /// Where to stop, however much is appended.
+    /// The length at which to stop reading, even if more is appended.
     len: Option<u64>,
     read: u64,
     crc: crc32fast::Hasher,
 }
 
 impl Snapshot {
-    /// With `stops_at_len`, a large file is read as far as it reaches now. A small one may be in /proc, and show no true length.
+    /// Opens the file. With `stops_at_len`, a large file is read only up to its current length. A small file is always
+    /// read to its end, because files in /proc do not report their true length.
     pub(super) fn open(path: &Path, stops_at_len: bool) -> io::Result<Self> {
         let file = File::open(path)?;
         let opened = file.metadata()?;
@@ -48,7 +49,8 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Only reading it again tells a file that was appended to from one that was written anew.
+    /// Returns whether the bytes read so far are still the start of the file. A file that may have changed is read
+    /// again, since nothing else distinguishes an append from a rewrite.
     fn is_intact(&mut self) -> io::Result<bool> {
         let now = self.file.metadata()?;
         let has_changed = now.len() != self.opened.len() || changed_at(&now)? != changed_at(&self.opened)?;
@@ -59,8 +61,8 @@ impl Snapshot {
             return Ok(true);
         }
         self.file.rewind()?;
-        let (mut again, mut crc) =
-            (BufReader::with_capacity(1 << 20, (&self.file).take(self.read)), crc32fast::Hasher::new());
+        let mut again = BufReader::with_capacity(1 << 20, (&self.file).take(self.read));
+        let mut crc = crc32fast::Hasher::new();
         while let bytes @ [_, ..] = again.fill_buf()? {
             crc.update(bytes);
             let len = bytes.len();
@@ -70,7 +72,7 @@ impl Snapshot {
     }
 }
 
-/// Unlike the modification time, no program can set this back.
+/// Returns the file's ctime. Unlike the modification time, a program cannot set it back.
 #[cfg(unix)]
 fn changed_at(file: &Metadata) -> io::Result<SystemTime> {
     use std::os::unix::fs::MetadataExt;

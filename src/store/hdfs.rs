@@ -1,6 +1,6 @@
-//! An HDFS client that moves on from a server which has stopped answering.
+//! An HDFS client that fails over from a server that has stopped answering.
 //!
-//! hdfs-native fails over when a NameNode refuses or is on standby, and waits for ever on one that is frozen.
+//! hdfs-native fails over when a NameNode refuses the connection or is on standby, but waits forever on a frozen one.
 
 use std::fmt;
 use std::pin::pin;
@@ -24,13 +24,13 @@ use url::Url;
 use super::backend::Options;
 use crate::Error;
 
-/// The order of the NameNodes can only be shuffled, so this many orders are tried at once.
+/// hdfs-native can only shuffle the NameNodes, not choose one. So a failover tries this many shuffled clients at once.
 const CANDIDATES: usize = 8;
 
 pub(super) fn connect(url: &Url, options: &Options) -> crate::Result<Arc<dyn ObjectStore>> {
-    // A read may wait for one DataNode four times before it turns to a replica, and must do so before we give up.
-    let patience = (options.stall_timeout / 5).max(Duration::from_millis(1));
-    let mut properties = vec![("dfs.client.socket-timeout".to_owned(), patience.as_millis().to_string())];
+    // A read may wait four times for one DataNode before it tries a replica. That must fit within `stall_timeout`.
+    let server_timeout = (options.stall_timeout / 5).max(Duration::from_millis(1));
+    let mut properties = vec![("dfs.client.socket-timeout".to_owned(), server_timeout.as_millis().to_string())];
     properties.extend(options.named.iter().cloned());
     let server = &url[..url::Position::BeforePath];
     let client = client(server, &properties).map_err(|error| {
@@ -44,8 +44,9 @@ pub(super) fn connect(url: &Url, options: &Options) -> crate::Result<Arc<dyn Obj
         return Ok(client);
     }
     properties.push((format!("dfs.client.failover.random.order.{}", url.authority()), "true".into()));
-    let (current, checking) = (watch::Sender::new(client), Mutex::default());
-    Ok(Arc::new(NameService(Arc::new(Inner { server: server.into(), properties, patience, current, checking }))))
+    let current = watch::Sender::new(client);
+    let checking = Mutex::default();
+    Ok(Arc::new(NameService(Arc::new(Inner { server: server.into(), properties, server_timeout, current, checking }))))
 }
 
 fn client(server: &str, properties: &[(String, String)]) -> Result<Arc<HdfsObjectStore>> {
@@ -58,14 +59,14 @@ struct NameService(Arc<Inner>);
 struct Inner {
     server: String,
     properties: Vec<(String, String)>,
-    patience: Duration,
+    server_timeout: Duration,
     current: watch::Sender<Arc<HdfsObjectStore>>,
-    /// One slow request checks on the NameNode for all.
+    /// Held by the one slow request that probes the NameNode on behalf of all of them.
     checking: Mutex<()>,
 }
 
 impl NameService {
-    /// Starts the request again whenever the client is replaced.
+    /// Runs a request, and restarts it whenever the client is replaced.
     async fn request<T, F>(&self, request: impl Fn(Arc<HdfsObjectStore>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -73,28 +74,29 @@ impl NameService {
         let mut current = self.0.current.subscribe();
         loop {
             let client = current.borrow_and_update().clone();
-            let (replaced, watching) = (pin!(current.changed()), pin!(self.replace_when_silent(client.clone())));
+            let replaced = pin!(current.changed());
+            let watching = pin!(self.replace_when_silent(client.clone()));
             if let Either::Left((answer, _)) = select(pin!(request(client)), select(replaced, watching)).await {
                 return answer;
             }
         }
     }
 
-    /// A client whose NameNode has just answered.
+    /// Returns a client whose NameNode has just answered.
     async fn responsive(self) -> Result<Arc<HdfsObjectStore>> {
         self.request(ping).await
     }
 
     async fn replace_when_silent(&self, client: Arc<HdfsObjectStore>) {
-        let Inner { server, properties, patience, current, checking } = &*self.0;
+        let Inner { server, properties, server_timeout, current, checking } = &*self.0;
         loop {
-            sleep(*patience).await;
+            sleep(*server_timeout).await;
             let Ok(_checking) = checking.try_lock() else { continue };
-            if timeout(*patience, ping(client.clone())).await.is_ok() {
+            if timeout(*server_timeout, ping(client.clone())).await.is_ok() {
                 continue;
             }
             let candidates = (0..CANDIDATES).map(|_| async { ping(self::client(server, properties)?).await }.boxed());
-            if let Ok(Ok((answered, _))) = timeout(*patience, select_ok(candidates)).await {
+            if let Ok(Ok((answered, _))) = timeout(*server_timeout, select_ok(candidates)).await {
                 tracing::warn!(server, "a NameNode is silent, and another has taken its place");
                 return drop(current.send_replace(answered));
             }
@@ -112,7 +114,8 @@ async fn ping(client: Arc<HdfsObjectStore>) -> Result<Arc<HdfsObjectStore>> {
 #[async_trait]
 impl ObjectStore for NameService {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let (payload, options) = (&payload, &options);
+        let payload = &payload;
+        let options = &options;
         self.request(|client| async move { client.put_opts(path, payload.clone(), options.clone()).await }).await
     }
 
@@ -152,7 +155,7 @@ impl fmt::Display for NameService {
     }
 }
 
-/// Leaves the properties out: they can hold secrets.
+/// Omits the properties, which can hold secrets.
 impl fmt::Debug for NameService {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

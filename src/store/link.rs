@@ -13,20 +13,25 @@ use crate::{Error, ErrorKind, Reference, Result};
 /// The longest that S3 and Google allow.
 const MAX_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// object_store's trait for this exists only with a cloud's feature.
+/// Signs a URL. It is a closure because object_store's `Signer` trait exists only with a cloud feature.
 pub(super) type Signer = Arc<dyn Fn(Path, Duration) -> BoxFuture<'static, object_store::Result<Url>> + Send + Sync>;
 
 impl PayloadStore {
-    /// A URL at which anyone can download the payload until it expires, or until the credentials that signed it do.
+    /// Returns a presigned URL from which anyone can download the payload. It works until `expires` has passed, or
+    /// until the credentials that signed it expire.
     ///
     /// # Errors
     ///
-    /// [`Unsupported`](ErrorKind::Unsupported) for an object that is compressed or encrypted, and for a store that cannot
-    /// sign: a filesystem, HDFS or a ready-made client. [`InvalidInput`](ErrorKind::InvalidInput) for a time under a
-    /// second or over 7 days. [`Missing`](ErrorKind::Missing) or [`Erased`](ErrorKind::Erased) if the object is not there.
+    /// - [`Unsupported`](ErrorKind::Unsupported) for a compressed or encrypted object, and for a store that cannot sign
+    ///   URLs: a filesystem, HDFS or a ready-made client.
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) if `expires` is under a second or over 7 days.
+    /// - [`OutsideStore`](ErrorKind::OutsideStore) if the reference is not under one of the store's base URLs.
+    /// - [`Missing`](ErrorKind::Missing) or [`Erased`](ErrorKind::Erased) if the object does not exist.
+    /// - [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the store fails.
     pub async fn link(&self, reference: &Reference, expires: Duration) -> Result<String> {
         let (location, relative) = self.split(&reference.uri)?;
-        let (object, action) = (self.object_at(location, &relative), format!("cannot link to {}", reference.uri));
+        let object = self.object_at(location, &relative);
+        let action = format!("cannot link to {}", reference.uri);
         let unsupported = |why: &str| Error::new(ErrorKind::Unsupported, format!("{action}: {why}"));
         if !reference.encoding.is_plain() {
             return Err(unsupported("it is compressed or encrypted, so a browser would not get the payload"));

@@ -47,7 +47,7 @@ pub use reader::PayloadReader;
 
 pub(crate) use download::Download;
 pub(crate) use failure::is_archived;
-pub(crate) use folder::{File, Folder, Writer};
+pub(crate) use folder::{Folder, FolderEntry, Writer};
 pub(crate) use object::{Chunks, Object, corrupt};
 pub(crate) use payload::{Opened, UploadProgress};
 pub(crate) use reader::ReadObserver;
@@ -68,15 +68,26 @@ use retry::Timeouts;
 
 const AGE_KEY_LEN: usize = 74;
 
-/// The place where large payloads are kept. Clones are cheap, and share one client.
+/// The object store that holds large payloads. Clones are cheap, and share one client.
 ///
-/// Producers and consumers use it for you. [`check_in`](Self::check_in) and [`check_out`](Self::check_out)
-/// are their two halves alone, for use with any other Kafka client.
+/// The producer and the consumer call it for you. With any other Kafka client, call [`check_in`](Self::check_in) before
+/// sending and [`check_out`](Self::check_out) after receiving.
+///
+/// ```
+/// use kafka_claim_check::PayloadStore;
+///
+/// # #[tokio::main] async fn main() -> kafka_claim_check::Result<()> {
+/// // In production: PayloadStore::from_url("s3://bucket/prefix")?
+/// let store = PayloadStore::in_memory();
+/// let reference = store.offload("videos", b"a large payload".to_vec()).await?;
+/// assert_eq!(store.fetch(&reference).await?, "a large payload");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct PayloadStore(Arc<Inner>);
 
 struct Inner {
-    /// Where new objects go.
+    /// The location that new objects are written to.
     home: Location,
     others: Vec<Location>,
     settings: Arc<Settings>,
@@ -84,9 +95,9 @@ struct Inner {
 
 #[derive(Clone)]
 pub(crate) struct Location {
-    /// As references name it.
+    /// The base URL that references carry.
     pub(crate) base: Address,
-    /// As this process reaches it.
+    /// The base URL at which this process reaches the objects.
     found_at: Address,
     client: Arc<dyn ObjectStore>,
     /// The same client, if it can list a page at a time.
@@ -110,29 +121,31 @@ pub(crate) struct Settings {
     check_in_threshold: usize,
     batch_memory_budget: usize,
     writes_to_disk: bool,
-    /// Aborts of unfinished uploads, which outlive their senders.
+    /// The tasks that abort unfinished uploads. They outlive the sends that started the uploads.
     pub(crate) aborts: TaskTracker,
 }
 
 impl PayloadStore {
-    /// A store at `s3://bucket/prefix`, `hdfs://host:port/dir`, `az://container/prefix`, `gs://bucket/prefix`,
+    /// Creates a store at `s3://bucket/prefix`, `hdfs://host:port/dir`, `az://container/prefix`, `gs://bucket/prefix`,
     /// `file:///dir` or a plain path.
     ///
     /// Cloud settings come from the `AWS_*`, `AZURE_*` or `GOOGLE_*` environment variables.
     ///
     /// # Errors
     ///
-    /// As [`PayloadStoreBuilder::build`].
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad URL or setting, and [`Unsupported`](ErrorKind::Unsupported)
+    /// for a URL whose Cargo feature is off.
     pub fn from_url(url: impl AsRef<str>) -> Result<Self> {
         Self::builder(url).build()
     }
 
-    /// Like [`from_url`](Self::from_url), with options.
+    /// Returns a builder, for a store with options. It takes the same URLs as [`from_url`](Self::from_url).
     pub fn builder(url: impl AsRef<str>) -> PayloadStoreBuilder {
         PayloadStoreBuilder::new(url.as_ref())
     }
 
-    /// A store on a ready-made client, whose root is the root of `base_url`'s bucket or filesystem.
+    /// Creates a store on a ready-made [`ObjectStore`] client. The client's root must be the root of `base_url`'s
+    /// bucket or filesystem.
     ///
     /// With `s3://bucket/prefix`, objects go under `prefix/` in the client. For a client that adds a
     /// prefix itself, write `builder("s3://bucket").object_store(client).known_as("s3://bucket/prefix")`.
@@ -145,30 +158,35 @@ impl PayloadStore {
         Self::builder(base_url).object_store(client).build()
     }
 
-    /// A new, empty store in memory, for tests. Only its clones see its objects.
+    /// Creates an empty store in memory, for tests. Only its clones see its objects.
+    #[allow(clippy::missing_panics_doc, reason = "the URL is a valid constant")]
     pub fn in_memory() -> Self {
         Self::new(Arc::new(InMemory::new()), "memory://store").expect("the URL is valid")
     }
 
-    /// The URL under which new references name their objects.
+    /// Returns the base URL that new references carry.
     pub fn base_url(&self) -> &str {
         self.home().base.url().as_str()
     }
 
     /// Stores one payload, whatever its size, in a topic's folder. It is durable when this returns.
     ///
-    /// Send [`Reference::to_json`] with [`Reference::HEADER`], and soon: cleanup deletes an object
-    /// that no record names once its grace period has passed.
+    /// Send [`Reference::to_json`] as the record's value, with the header [`Reference::HEADER`]. Do so soon: once its
+    /// grace period has passed, cleanup deletes an object that no record refers to.
     ///
     /// # Errors
     ///
-    /// A failure of the store or of the payload's source, or an illegal topic name.
-    /// [`Unavailable`](ErrorKind::Unavailable) if the upload outlasts
-    /// [`max_upload_age`](PayloadStoreBuilder::max_upload_age).
+    /// - [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the store fails. `Unavailable`
+    ///   also if the upload takes longer than [`max_upload_age`](PayloadStoreBuilder::max_upload_age).
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) for an illegal topic name or a missing bucket.
+    /// - [`Io`](ErrorKind::Io) if the payload's file or reader fails.
+    /// - [`TooLarge`](ErrorKind::TooLarge) if the payload does not fit in 10,000 parts.
+    /// - [`OutsideStore`](ErrorKind::OutsideStore), [`Missing`](ErrorKind::Missing) or `InvalidInput` for an [existing
+    ///   object](Payload::existing) that cannot be used.
     ///
     /// # Cancel safety
     ///
-    /// Dropped early, it aborts the upload. At worst a finished object is left for cleanup.
+    /// Dropping the future aborts the upload. At worst, a finished object is left for cleanup to delete.
     pub async fn offload<'a>(&self, topic: &str, payload: impl Into<Payload<'a>>) -> Result<Reference> {
         let id = ObjectId::new();
         self.upload(&id.path(topic)?, id, payload.into()).await
@@ -178,9 +196,11 @@ impl PayloadStore {
     ///
     /// # Errors
     ///
-    /// As [`open`](Self::open); [`TooLarge`](ErrorKind::TooLarge) past `max_payload_size`, before any
-    /// request; else [`Missing`](ErrorKind::Missing), [`Denied`](ErrorKind::Denied),
-    /// [`Unavailable`](ErrorKind::Unavailable), [`Corrupt`](ErrorKind::Corrupt) or [`Erased`](ErrorKind::Erased).
+    /// - [`OutsideStore`](ErrorKind::OutsideStore) or [`Unsupported`](ErrorKind::Unsupported), as for
+    ///   [`open`](Self::open).
+    /// - [`TooLarge`](ErrorKind::TooLarge) if the payload is over `max_payload_size`. No request is made then.
+    /// - [`Missing`](ErrorKind::Missing), [`Erased`](ErrorKind::Erased), [`Corrupt`](ErrorKind::Corrupt),
+    ///   [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the download fails.
     pub async fn fetch(&self, reference: &Reference) -> Result<Bytes> {
         Ok(Download::new(self, reference.clone())?.to_vec().await?.into())
     }
@@ -189,8 +209,8 @@ impl PayloadStore {
     ///
     /// # Errors
     ///
-    /// [`OutsideStore`](ErrorKind::OutsideStore), or [`Unsupported`](ErrorKind::Unsupported) for an
-    /// encoding whose Cargo feature is off.
+    /// [`OutsideStore`](ErrorKind::OutsideStore) if the reference is not under one of the store's base URLs, and
+    /// [`Unsupported`](ErrorKind::Unsupported) for an encoding whose Cargo feature is off.
     pub fn open(&self, reference: &Reference) -> Result<PayloadReader> {
         Ok(PayloadReader::new(
             Download::new(self, reference.clone())?.chunks(Budget::unlimited()),
@@ -228,19 +248,19 @@ impl PayloadStore {
         require_fresh().map(|()| reference)
     }
 
-    /// The reference that a record's value is, if this store takes it for one.
+    /// Parses a record's value, if this store's settings treat it as a reference.
     pub(crate) fn reference_in(&self, value: Option<&[u8]>, is_marked: bool) -> Result<Option<Reference>> {
         let is_reference =
             |value: &&[u8]| is_marked || (self.settings().resolve_unmarked && Reference::resembles(value));
         value.filter(is_reference).map(Reference::parse).transpose()
     }
 
-    /// The object at a path below the base that is written to.
+    /// Returns the object at a path below the base URL that this store writes to.
     pub(crate) fn object(&self, relative: &Path) -> Object {
         self.object_at(self.home(), relative)
     }
 
-    /// The most bytes that a new reference and its header add to a record.
+    /// Returns the most bytes that a new reference and its header add to a record.
     pub(crate) fn reference_len(&self, topic: &str, size: u64) -> Result<usize> {
         let Settings { checksum, compress, encrypt, .. } = *self.settings();
         let reference = Reference {
@@ -253,13 +273,13 @@ impl PayloadStore {
         Ok(reference.record_len())
     }
 
-    /// The object that an untrusted URL names. Only the configured clients are ever used.
+    /// Returns the object that an untrusted URL names. Only the configured clients are ever used.
     pub(crate) fn locate(&self, uri: &Url) -> Result<Object> {
         let (location, relative) = self.split(uri)?;
         Ok(self.object_at(location, &relative))
     }
 
-    /// A reference to an object that someone else stored.
+    /// Builds a reference to an object that someone else stored.
     pub(crate) async fn refer_to(&self, url: &str, budget: Budget, mut progress: UploadProgress) -> Result<Reference> {
         let address = Address::parse(url)?;
         let (location, relative) = self.split(address.url())?;
@@ -270,9 +290,10 @@ impl PayloadStore {
         download::describe_existing(self.object_at(location, &relative), budget, |bytes| progress.advance(bytes)).await
     }
 
-    /// The same store, which applies these encodings on top of its own.
+    /// Returns a copy of this store that also applies these encodings.
     pub(crate) fn also_encoding(&self, zstd: bool, age: bool) -> Self {
-        let (Inner { home, others, .. }, mut settings) = (&*self.0, self.settings().clone());
+        let Inner { home, others, .. } = &*self.0;
+        let mut settings = self.settings().clone();
         settings.compress |= zstd;
         settings.encrypt |= age;
         Self(Arc::new(Inner { home: home.clone(), others: others.clone(), settings: Arc::new(settings) }))
@@ -282,7 +303,7 @@ impl PayloadStore {
         iter::once(&self.0.home).chain(&self.0.others)
     }
 
-    /// The closest base above `uri`, and the path below it.
+    /// Returns the location with the longest base URL above `uri`, and the path below it.
     fn split(&self, uri: &Url) -> Result<(&Location, Path)> {
         let matches = self.locations().filter_map(|location| Some((location, location.base.relative(uri)?)));
         matches.min_by_key(|(_, relative)| relative.as_ref().len()).ok_or_else(|| {
@@ -305,7 +326,7 @@ impl PayloadStore {
     }
 }
 
-/// Leaves the clients out: their own `Debug` can show credentials.
+/// Omits the clients, whose own `Debug` output can show credentials.
 impl fmt::Debug for PayloadStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("PayloadStore").field(&self.base_urls()).finish()
@@ -325,7 +346,7 @@ impl Settings {
         self.part_size.saturating_mul(self.parts_in_flight)
     }
 
-    /// The most memory that uploading a payload from memory holds: the payload, and any encoded parts.
+    /// Returns the peak memory use of uploading a payload from memory: the payload, plus any encoded parts.
     pub(crate) fn upload_memory(&self, len: usize) -> usize {
         if self.encodes() { len + len.min(self.window()) } else { len }
     }

@@ -10,7 +10,7 @@ use uuid::{Uuid, Version};
 use crate::kafka::cluster::check_topic_name;
 use crate::{Error, ErrorKind, Result};
 
-/// Names one object, and tells when its upload began.
+/// A UUIDv7 that names one object, and records when its upload began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ObjectId(Uuid);
 
@@ -26,7 +26,7 @@ impl ObjectId {
             .map(Self)
     }
 
-    /// The id in a path, relative to a base, that is exactly as [`Self::path`] would write it.
+    /// Returns the id in a path relative to a base, if the path is exactly what [`Self::path`] would produce.
     pub(crate) fn from_path(relative: &Path) -> Option<Self> {
         let id = Self::parse(relative.filename()?)?;
         (id.path(relative.parts().next()?.as_ref()).ok()? == *relative).then_some(id)
@@ -36,7 +36,7 @@ impl ObjectId {
         Ok(self.path_in(topic_folder(topic)?))
     }
 
-    /// A name that no release of cleanup takes for its own.
+    /// Returns a path outside the pattern that cleanup collects, so that no version of it deletes the object.
     pub(super) fn permanent_path(self, topic: &str) -> Result<Path> {
         let shard = format!("{:02x}", self.0.as_bytes()[15]);
         Ok(topic_folder(topic)?.join("permanent").join(shard).join(format!("{self}.bin")))
@@ -56,9 +56,10 @@ impl ObjectId {
         SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
     }
 
-    /// Cleanup spares an unreferenced object only for its grace period, which must outlast this limit.
+    /// Fails if the upload began more than `max_upload_age` ago. Cleanup keeps an unreferenced object only for its
+    /// grace period, which must be longer than this limit.
     pub(crate) fn require_fresh(self, max_upload_age: Duration) -> Result<()> {
-        // By the wall clock, which unlike a monotonic one also runs while the machine is suspended.
+        // This uses the wall clock because a monotonic clock stops while the machine is suspended.
         if self.created().elapsed().unwrap_or_default() <= max_upload_age {
             return Ok(());
         }
@@ -93,13 +94,13 @@ impl fmt::Display for Day {
     }
 }
 
-/// Whether cleanup may take this object. Any folder could be some store's base, so the name alone decides.
+/// Returns whether cleanup could delete this object. Any folder may be some store's base, so only the name decides.
 pub(crate) fn is_collectable(path: &Path) -> bool {
     let parts: Vec<_> = path.parts().collect();
     ObjectId::from_path(&parts[parts.len().saturating_sub(4)..].iter().cloned().collect()).is_some()
 }
 
-/// Kafka's own rule for topic names makes each one a single, harmless path segment.
+/// Returns a topic's folder. Kafka's rule for topic names ensures that it is a single, safe path segment.
 pub(crate) fn topic_folder(topic: &str) -> Result<Path> {
     check_topic_name(topic)?;
     Ok(Path::from(topic))

@@ -21,7 +21,7 @@ use crate::budget::{Budget, Permit};
 use crate::telemetry::{Direction, InFlight};
 use crate::{Error, ErrorKind, Result, task};
 
-/// Bytes in order, in pieces that are never empty.
+/// A stream of an object's or a payload's bytes, in order. No chunk is empty.
 pub(crate) type Chunks = BoxStream<'static, Result<Chunk>>;
 
 #[derive(Clone)]
@@ -34,22 +34,26 @@ pub(crate) struct Object {
 
 impl Object {
     pub(crate) async fn size(&self) -> Result<u64> {
-        let (timeouts, action) = (&self.settings.timeouts, self.reading());
+        let timeouts = &self.settings.timeouts;
+        let action = self.reading();
         let head = || timeouts.answer(&action, self.client.head(&self.path));
         Ok(timeouts.retrying(Direction::Consume, head).await?.size)
     }
 
-    /// The object's bytes, which must number `size`. Nothing is requested until the stream is polled.
+    /// Streams the object, which must have `size` bytes. Nothing is requested until the stream is polled.
     ///
-    /// One range at a time is the reader's own. The others run ahead while `budget` has room for them.
+    /// One range at a time is not charged to `budget`. More ranges are read ahead while the budget allows.
     pub(crate) fn chunks(self, size: u64, budget: Budget) -> Chunks {
-        let (object, pool, in_flight) = (Arc::new(self), Pool::default(), VecDeque::new());
+        let object = Arc::new(self);
+        let pool = Pool::default();
+        let in_flight = VecDeque::new();
         let ranges = Ranges { object, size, budget, pool, in_flight, next: Some(0) };
         stream::try_unfold(ranges, async |mut ranges| Ok(ranges.next().await?.map(|buffer| (buffer, ranges)))).boxed()
     }
 
     pub(crate) fn fit_in_memory(&self, size: u64) -> Result<usize> {
-        let (uri, limit) = (&self.uri, self.settings.max_payload_size);
+        let uri = &self.uri;
+        let limit = self.settings.max_payload_size;
         usize::try_from(size).ok().filter(|size| *size <= limit).ok_or_else(|| {
             let advice = "stream it with a lazy consumer (`build_lazy`) or `PayloadStore::open`, or raise the limit";
             let message = format!("{uri} holds at least {size} bytes, and `max_payload_size` is {limit}: {advice}");
@@ -57,7 +61,8 @@ impl Object {
         })
     }
 
-    /// Resumes where a failure left off, and any progress restarts the retry clock: slow is not broken.
+    /// Reads one range, and resumes it after a failure. Any progress restarts the retry deadline, so that a slow
+    /// download does not count as a failed one.
     async fn read_range(&self, size: u64, range: Range<u64>, mut buffer: Chunk) -> Result<Chunk> {
         let _in_flight = InFlight::new(Direction::Consume, buffer.capacity());
         let mut retry = self.settings.timeouts.retry(Direction::Consume);
@@ -74,8 +79,9 @@ impl Object {
     }
 
     async fn append_range(&self, size: u64, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
-        let (timeouts, action) = (&self.settings.timeouts, self.reading());
-        // Any range of an empty object is an error that hides its size, so the first request names none.
+        let timeouts = &self.settings.timeouts;
+        let action = self.reading();
+        // A range request for an empty object fails without giving its size, so the first request has no range.
         let options = GetOptions::new().with_range((range.start > 0).then(|| range.clone()));
         let response = timeouts.answer(&action, self.client.get_opts(&self.path, options)).await?;
         if response.meta.size != size {
@@ -84,7 +90,7 @@ impl Object {
 
         let goal = buffer.len() + (range.end - range.start) as usize;
         match response.payload {
-            // object_store would stream a file in 8 KiB steps, each a trip to another thread.
+            // object_store would stream a file in 8 KiB steps, each on a blocking thread.
             GetResultPayload::File(file, _) => {
                 *buffer = timeouts.answer(&action, append_file(file, range, mem::take(buffer))).await?;
             }
@@ -126,7 +132,7 @@ struct Ranges {
     budget: Budget,
     pool: Pool,
     in_flight: VecDeque<(AbortOnDropHandle<Result<Chunk>>, Permit)>,
-    /// Where the next request starts. Even an empty object gets one, which shows that it exists.
+    /// The offset of the next request. An empty object also gets one request, to check that it exists.
     next: Option<u64>,
 }
 
@@ -146,8 +152,10 @@ impl Ranges {
                 if self.in_flight.is_empty() { Some(Permit::default()) } else { self.budget.try_take(len as usize) };
             let Some(permit) = permit else { break };
 
-            // A task, because a request's clock runs whether or not the reader polls it.
-            let (object, size, buffer) = (self.object.clone(), self.size, self.pool.take(len as usize));
+            // The read is spawned because its timeout runs whether or not the reader is polled.
+            let object = self.object.clone();
+            let size = self.size;
+            let buffer = self.pool.take(len as usize);
             let read = async move { object.read_range(size, start..start + len, buffer).await };
             self.in_flight.push_back((AbortOnDropHandle::new(tokio::spawn(read.in_current_span())), permit));
             self.next = Some(start + len).filter(|next| *next < size);

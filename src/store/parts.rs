@@ -9,8 +9,8 @@ pub(super) const MIN_PART_SIZE: usize = 5 << 20;
 const MAX_PART_SIZE: u64 = 5 << 30;
 const MAX_PARTS: u64 = 10_000;
 
-/// A stream of unknown length has this many equal parts. Then they grow, by 1 MiB every `PARTS_PER_STEP`.
-/// Growing evenly reaches 1 TiB with smaller parts, and so less memory, than doubling does.
+/// A stream of unknown length starts with this many equal parts. Later parts grow by 1 MiB every `PARTS_PER_STEP`.
+/// Linear growth reaches 1 TiB with smaller parts, and so with less memory, than doubling does.
 const EQUAL_PARTS: u64 = 1_000;
 const PARTS_PER_STEP: u64 = 32;
 
@@ -21,7 +21,7 @@ pub(super) struct PartSizes {
 }
 
 impl PartSizes {
-    /// A known length gets parts of one size, which some stores (R2) insist on.
+    /// Chooses the part sizes. If the length is known all parts have one size, which some stores (R2) require.
     pub(super) fn new(smallest: usize, len: Option<u64>) -> Result<Self> {
         // Encodings can add a little to the length.
         let stored = len.unwrap_or(0).saturating_add(len.unwrap_or(0) / 128 + MIB);

@@ -14,10 +14,10 @@ use super::chunk::{Chunk, Pool};
 use super::file::Snapshot;
 use crate::{Error, ErrorKind, Reference, Result, task};
 
-/// Large enough that a trip to another thread costs little, and small enough to stay in cache.
+/// Large enough to amortise the handoff to a blocking thread, and small enough to stay in the CPU cache.
 pub(super) const CHUNK_SIZE: usize = 2 << 20;
 
-/// A payload that is owned, or too large for memory: bytes, a file, a reader, or an object already stored.
+/// The source of a record's value: owned bytes, a file, a reader, or an object that is already in the store.
 ///
 /// ```no_run
 /// # use kafka_claim_check::{ClaimCheckProducer, Payload};
@@ -42,34 +42,35 @@ enum Source<'a> {
 }
 
 impl<'a> Payload<'a> {
-    /// A file's contents, streamed.
+    /// Streams the contents of a file.
     ///
-    /// The send fails if the file is shortened or rewritten while it is read. What is appended meanwhile may be left out.
+    /// The send fails if the file is truncated or rewritten while it is read. Bytes appended meanwhile may be left out.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::new(Source::File(path.into()))
     }
 
-    /// All that a reader gives. Without [`with_len`](Self::with_len) that can be up to 1 TiB.
+    /// Streams a reader to its end. Without [`with_len`](Self::with_len), the limit is 1 TiB.
     pub fn reader(reader: impl AsyncRead + Send + 'a) -> Self {
         Self::new(Source::Reader(Box::pin(reader)))
     }
 
-    /// An object that is already under one of the store's base URLs.
+    /// Refers to an object that is already under one of the store's base URLs.
     ///
-    /// It is read once for its checksum and referred to where it lies, unencoded whatever its size.
-    /// Cleanup never deletes it. It must not change while a record refers to it.
+    /// The object is read once to compute its checksum. It is not copied, compressed or encrypted, and it is sent as a
+    /// reference whatever its size. Cleanup never deletes it. It must not change while a record refers to it.
     pub fn existing(url: impl Into<String>) -> Self {
         Self::new(Source::Existing(url.into()))
     }
 
-    /// States the length of a file or reader. One that gives any other number of bytes then fails, unsent.
+    /// Declares the length of a file or reader. If it yields any other number of bytes, the send fails and no record is
+    /// sent.
     #[must_use]
     pub fn with_len(mut self, bytes: u64) -> Self {
         self.len = Some(bytes);
         self
     }
 
-    /// Reports how many of the payload's bytes have been dealt with so far. It must not block.
+    /// Sets a callback that receives the number of payload bytes handled so far. The callback must not block.
     #[must_use]
     pub fn on_progress(mut self, report: impl FnMut(u64) + Send + 'static) -> Self {
         self.progress.report = Some(Box::new(report));
@@ -80,7 +81,7 @@ impl<'a> Payload<'a> {
         Self { source, len: None, progress: UploadProgress::default() }
     }
 
-    /// The bytes, if they are in memory and as long as was stated.
+    /// Returns the bytes, if they are in memory and match the declared length.
     pub(crate) fn bytes(&self) -> Option<&Bytes> {
         let Source::Bytes(bytes) = &self.source else { return None };
         self.len.is_none_or(|stated| stated == bytes.len() as u64).then_some(bytes)
@@ -97,7 +98,8 @@ impl<'a> Payload<'a> {
             Source::Bytes(bytes) => (Input::Bytes(bytes.clone()), Some(bytes.len() as u64)),
             Source::Reader(reader) => (Input::Reader(reader), None),
             Source::File(path) => {
-                let (name, stops_at_len) = (path.clone(), self.len.is_none());
+                let name = path.clone();
+                let stops_at_len = self.len.is_none();
                 let file = task::blocking(move || Snapshot::open(&name, stops_at_len)).await?;
                 let file = file.map_err(|error| unreadable(&path, error))?;
                 let len = file.len();
@@ -109,23 +111,24 @@ impl<'a> Payload<'a> {
     }
 }
 
-/// Sent without a copy.
+/// The bytes are sent without being copied.
 impl From<Bytes> for Payload<'_> {
     fn from(bytes: Bytes) -> Self {
         Self::new(Source::Bytes(bytes))
     }
 }
 
-/// Sent without a copy.
+/// The bytes are sent without being copied.
 impl From<Vec<u8>> for Payload<'_> {
     fn from(bytes: Vec<u8>) -> Self {
         Bytes::from(bytes).into()
     }
 }
 
-/// Passes a stored payload on, unread. Tell [cleanup](crate::cleanup::Gc::also_scan) about the topic that it goes to.
+/// Forwards a reference without reading its payload. Pass the target topic to
+/// [`Gc::also_scan`](crate::cleanup::Gc::also_scan), or cleanup will not see the forwarded reference.
 ///
-/// The reference is written anew, without any field that this release does not know.
+/// The reference is serialized again, which drops any field that this version of the crate does not know.
 impl From<Reference> for Payload<'_> {
     fn from(reference: Reference) -> Self {
         Self::new(Source::Reference(Box::new(reference)))
@@ -161,7 +164,7 @@ pub(crate) enum Opened<'a> {
 
 pub(crate) struct Stream<'a> {
     input: Input<'a>,
-    /// If it is known, the stream gives exactly so many bytes, or fails.
+    /// The expected length, if known. The stream then yields exactly this many bytes, or fails.
     pub(crate) len: Option<u64>,
     read: u64,
     ended: bool,
@@ -180,12 +183,13 @@ impl Stream<'_> {
         self.ended
     }
 
-    /// A full chunk, or the last one, which may be empty.
+    /// Reads the next chunk. Only the last one is short, and it may be empty.
     pub(crate) async fn next(&mut self) -> Result<Bytes> {
         let chunk = match &mut self.input {
             Input::Bytes(bytes) => bytes.split_to(bytes.len().min(CHUNK_SIZE)),
             Input::File(file, path) => {
-                let (file, mut buffer) = (file.clone(), self.pool.take(CHUNK_SIZE));
+                let file = file.clone();
+                let mut buffer = self.pool.take(CHUNK_SIZE);
                 let read = move || file.lock().read_chunk(&mut buffer).map(|()| buffer);
                 Bytes::from_owner(task::blocking(read).await?.map_err(|error| unreadable(path, error))?)
             }

@@ -19,31 +19,46 @@ pub(crate) trait ReadObserver: Send {
     /// Runs each time the reader is polled, and may arrange for it to be polled again.
     fn polled(&mut self, cx: &mut Context<'_>);
 
-    /// Whether the reader has failed to deliver the payload, as things stand.
+    /// Reports whether the payload would count as not delivered if the reader were dropped now.
     fn owes_payload(&mut self, owes: bool);
 }
 
 /// Streams one payload in constant memory, and verifies it on the way.
 ///
-/// Bytes are not to be trusted until the end: a payload that fails its checksum ends with an error,
-/// in place of its last bytes. [`io::Error::downcast`] turns that error into an [`Error`].
+/// Do not trust the bytes until the end of the stream. If the checksum does not match, the reader returns an error in
+/// place of the last bytes. [`io::Error::downcast`] turns that error into an [`Error`].
+///
+/// ```
+/// use kafka_claim_check::PayloadStore;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let store = PayloadStore::in_memory();
+/// let reference = store.offload("videos", vec![7; 1000]).await?;
+///
+/// let mut reader = store.open(&reference)?;
+/// let copied = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await?;
+/// assert_eq!(copied, 1000);
+/// # Ok(()) }
+/// ```
 pub struct PayloadReader {
     chunks: Chunks,
     size: Option<u64>,
     current: Chunk,
     consumed: usize,
-    /// Kept, so that a second read does not take a failure for the end.
+    /// The error is kept so that a second read returns it again instead of end of file.
     failure: Option<Error>,
     observer: Option<Box<dyn ReadObserver>>,
 }
 
 impl PayloadReader {
-    /// The whole payload's length in bytes. Only a foreign format may leave it unknown.
+    /// Returns the length of the whole payload in bytes. It is `None` only for bakdata's format, which may not state
+    /// it.
     pub fn size(&self) -> Option<u64> {
         self.size
     }
 
-    /// Reports how many of the payload's bytes have arrived since this call. It must not block.
+    /// Sets a callback that receives the number of payload bytes that have arrived since this call. The callback must
+    /// not block.
     #[must_use]
     pub fn on_progress(mut self, mut report: impl FnMut(u64) + Send + 'static) -> Self {
         let mut arrived = 0;
@@ -55,22 +70,25 @@ impl PayloadReader {
         self
     }
 
-    /// Writes what is left of the payload to a file, replacing any that is there.
+    /// Writes the rest of the payload to a file, replacing any existing file.
     ///
     /// The file appears only once the payload is verified, and is on disk when this returns.
     ///
     /// # Errors
     ///
-    /// Any failure of the download, or [`Io`](crate::ErrorKind::Io) for one of the file.
+    /// - [`Missing`](ErrorKind::Missing), [`Erased`](ErrorKind::Erased), [`Corrupt`](ErrorKind::Corrupt),
+    ///   [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the download fails.
+    /// - [`Expired`](ErrorKind::Expired), from a lazy consumer's reader, if Kafka has deleted the record as well.
+    /// - [`Io`](ErrorKind::Io) if the file cannot be written.
     ///
     /// # Cancel safety
     ///
-    /// Dropped early, it removes its temporary file. The destination is then untouched, or whole.
+    /// If the future is dropped, the temporary file is removed. The destination is then either untouched or complete.
     pub async fn save(mut self, path: impl AsRef<Path>) -> Result<()> {
-        // So that a cancelled save is not taken for a finished one.
-        self.tell(true);
+        // Until the save finishes, the payload counts as not delivered, in case the future is dropped.
+        self.notify_owes_payload(true);
         let saved = self.write_to(path.as_ref()).await;
-        self.tell(is_owed(saved.as_ref().err()));
+        self.notify_owes_payload(is_owed(saved.as_ref().err()));
         saved
     }
 
@@ -82,10 +100,11 @@ impl PayloadReader {
         let beside = folder.clone();
         let create = |path: &Path| std::fs::File::create_new(path);
         let create = move || tempfile::Builder::new().prefix(".claim-check-").make_in(beside, create);
-        let mut file = self.while_alive(create).await?.map_err(failed)?;
+        let mut file = self.run_blocking(create).await?.map_err(failed)?;
         while poll_fn(|cx| self.poll_fill(cx)).await? {
-            let (chunk, start) = (mem::take(&mut self.current), mem::take(&mut self.consumed));
-            file = self.while_alive(move || file.write_all(&chunk[start..]).map(|()| file)).await?.map_err(failed)?;
+            let chunk = mem::take(&mut self.current);
+            let start = mem::take(&mut self.consumed);
+            file = self.run_blocking(move || file.write_all(&chunk[start..]).map(|()| file)).await?.map_err(failed)?;
         }
         let publish = move || {
             file.as_file().sync_all()?;
@@ -93,19 +112,20 @@ impl PayloadReader {
             // Windows cannot open a folder, and needs no such step.
             if cfg!(unix) { std::fs::File::open(folder)?.sync_all() } else { Ok(()) }
         };
-        self.while_alive(publish).await?.map_err(failed)
+        self.run_blocking(publish).await?.map_err(failed)
     }
 
     pub(crate) fn new(chunks: Chunks, size: Option<u64>, observer: Option<Box<dyn ReadObserver>>) -> Self {
         Self { chunks: chunks.fuse().boxed(), size, current: Chunk::default(), consumed: 0, failure: None, observer }
     }
 
-    /// Whether there are bytes to read.
+    /// Fetches the next chunk if needed, and returns whether there are bytes to read.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
-        self.beat(cx);
+        self.notify_polled(cx);
         if self.consumed == self.current.len() && self.failure.is_none() {
-            // The spent buffer goes first, so that the next range can have it.
-            (self.current, self.consumed) = (Chunk::default(), 0);
+            // Drop the used buffer first, so that the next range can reuse it.
+            self.current = Chunk::default();
+            self.consumed = 0;
             match ready!(self.chunks.poll_next_unpin(cx)).transpose() {
                 Ok(chunk) => self.current = chunk.unwrap_or_default(),
                 Err(error) => self.failure = Some(error),
@@ -114,23 +134,23 @@ impl PayloadReader {
         Poll::Ready(self.failure.clone().map_or(Ok(!self.current.is_empty()), Err))
     }
 
-    /// Blocking work, with the observer kept informed: syncing a large file can take minutes.
-    async fn while_alive<T: Send + 'static>(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    /// Runs blocking work and keeps notifying the observer, because syncing a large file can take minutes.
+    async fn run_blocking<T: Send + 'static>(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         let mut work = std::pin::pin!(task::blocking(work));
         poll_fn(|cx| {
-            self.beat(cx);
+            self.notify_polled(cx);
             work.as_mut().poll(cx)
         })
         .await
     }
 
-    fn beat(&mut self, cx: &mut Context<'_>) {
+    fn notify_polled(&mut self, cx: &mut Context<'_>) {
         if let Some(observer) = &mut self.observer {
             observer.polled(cx);
         }
     }
 
-    fn tell(&mut self, owes_payload: bool) {
+    fn notify_owes_payload(&mut self, owes_payload: bool) {
         if let Some(observer) = &mut self.observer {
             observer.owes_payload(owes_payload);
         }
@@ -145,8 +165,8 @@ impl AsyncBufRead for PayloadReader {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
         let filled = this.poll_fill(cx);
-        // A read that is given up while it waits, at a timeout say, has failed too.
-        this.tell(filled.is_pending() || is_owed(this.failure.as_ref()));
+        // A read that is abandoned while pending, for example after a timeout, also counts as failed.
+        this.notify_owes_payload(filled.is_pending() || is_owed(this.failure.as_ref()));
         ready!(filled)?;
         Poll::Ready(Ok(&this.current[this.consumed..]))
     }

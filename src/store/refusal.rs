@@ -1,4 +1,4 @@
-//! A store's own answer to a request that it did not carry out, and whether asking again can help.
+//! A store's error response, and whether a retry can help.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -7,9 +7,10 @@ use regex::Regex;
 
 use crate::ErrorKind::{self, Denied, InvalidInput, Missing, Unavailable, Unsupported};
 
-/// The codes of S3, Azure and Google whose status misleads. Only `Unavailable` can pass, and is retried.
+/// The error codes of S3, Azure and Google whose HTTP status is misleading. Only `Unavailable` is transient and
+/// retried.
 const CODES: &[(ErrorKind, &[&str])] = &[
-    // The request was cut short or met another, or the store or its key service is busy.
+    // The request was cut short or conflicted with another, or the store or its key service is busy.
     (Unavailable, &["RequestTimeout", "IncompleteBody", "OperationAborted", "ConditionalRequestConflict"]),
     (Unavailable, &["InternalError", "ServiceUnavailable", "ServerBusy", "OperationTimedOut", "SlowDown"]),
     (Unavailable, &["Throttling", "ThrottlingException", "KMS.ThrottlingException", "RequestLimitExceeded"]),
@@ -25,10 +26,11 @@ const NO_BUCKET: &[&str] = &["NoSuchBucket", "ContainerNotFound"];
 static CODE: LazyLock<Regex> = LazyLock::new(|| regex(r"<Code>([[:word:].]{1,64})</Code>"));
 static MESSAGE: LazyLock<Regex> = LazyLock::new(|| regex(r"<Message>([^<\pC]*)"));
 static ERROR_DOCUMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s*(<\?xml[^>]*>)?\s*<Error[ >]"));
-/// As long as a secret key, a signature or a token.
+/// Matches text that is long enough to be a secret key, a signature or a token.
 static OPAQUE: LazyLock<Regex> = LazyLock::new(|| regex("[A-Za-z0-9+/=%]{40,}"));
 
-/// It keeps no more of the answer than this, because the rest can echo the signed request, session token and all.
+/// The status, code and message of an error response. The rest is dropped, because it can echo the signed request,
+/// including its session token.
 #[derive(Debug, Clone)]
 pub(super) struct Refusal {
     status: u16,
@@ -96,7 +98,7 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A 200 says nothing beside the code.
+        // A status of 200 adds nothing to the error code, so it is omitted.
         let status = Some(self.status).filter(|status| *status != 200).map(|status| format!("{status} "));
         write!(f, "the store answered {}", format!("{}{}", status.unwrap_or_default(), self.code).trim_end())?;
         if !self.message.is_empty() {

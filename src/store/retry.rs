@@ -1,4 +1,4 @@
-//! How long to wait for a store, and when to ask again.
+//! Timeouts and retries for requests to a store.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(2);
 
-/// A link that carries less than this for each `stall_timeout` counts as stalled.
+/// An upload counts as stalled if the link carries fewer bytes than this per `stall_timeout`.
 const UPLOAD_BYTES_PER_STALL_TIMEOUT: usize = 8 << 20;
 const PARTS_COMPLETED_PER_STALL_TIMEOUT: u64 = 32;
 
@@ -22,7 +22,7 @@ pub(crate) struct Timeouts {
     pub(crate) retry_for: Duration,
     pub(crate) stall_timeout: Duration,
     uploading: AtomicUsize,
-    /// An upload has found that the store answers nothing at all, and none has been answered since.
+    /// Set when an upload finds that the store answers no request at all. Cleared when any upload gets a response.
     is_silent: AtomicBool,
 }
 
@@ -31,7 +31,7 @@ impl Timeouts {
         Self { retry_for, stall_timeout, uploading: AtomicUsize::new(0), is_silent: AtomicBool::new(false) }
     }
 
-    /// Waits for the answer to a request, which the client may be retrying inside.
+    /// Waits for the response to a request. The limit includes the client's own retries.
     pub(crate) async fn answer<T>(
         &self,
         action: &str,
@@ -40,7 +40,8 @@ impl Timeouts {
         within(self.retry_for.saturating_add(self.stall_timeout), action, request).await
     }
 
-    /// Waits for a request that works through many parts: completing an upload, or deleting in bulk. It gets longer.
+    /// Waits for a request that handles many items, such as completing an upload or deleting in bulk. The limit grows
+    /// with `parts`.
     pub(crate) async fn completion<T>(
         &self,
         action: &str,
@@ -62,8 +63,8 @@ impl Timeouts {
 
     /// Waits for a request that sends `bytes` of an object.
     ///
-    /// Its progress cannot be seen, and it shares the link with the store's other uploads. So the time allowed grows with
-    /// the most bytes that were in flight while it ran, provided that the store answers a small request meanwhile.
+    /// Its progress cannot be observed, and it shares the link with the store's other uploads. So the time limit grows
+    /// with the peak number of bytes in flight, as long as the store still answers a small request.
     pub(super) async fn upload<T>(
         &self,
         action: &str,
@@ -78,13 +79,13 @@ impl Timeouts {
                 self.is_silent.store(false, Ordering::Relaxed);
                 return result.map_err(|error| super::describe(action, &error));
             }
-            () = self.too_slow_for_any_link(started) => {}
-            () = self.silence(object) => self.is_silent.store(true, Ordering::Relaxed),
+            () = self.until_upload_deadline(started) => {}
+            () = self.until_unresponsive(object) => self.is_silent.store(true, Ordering::Relaxed),
         }
         Err(stalled(action, started.elapsed()))
     }
 
-    async fn too_slow_for_any_link(&self, started: Instant) {
+    async fn until_upload_deadline(&self, started: Instant) {
         let mut peak = 0;
         loop {
             peak = self.uploading.load(Ordering::Relaxed).max(peak);
@@ -95,12 +96,14 @@ impl Timeouts {
         }
     }
 
-    /// Ends if the store does not even answer a HEAD. A refusal is an answer.
-    async fn silence(&self, object: &Object) {
-        let (mut pause, mut limit) = (self.retry_for, self.stall_timeout);
+    /// Returns once the store does not even answer a HEAD request. An error response counts as an answer.
+    async fn until_unresponsive(&self, object: &Object) {
+        let mut pause = self.retry_for;
+        let mut limit = self.stall_timeout;
         if self.is_silent.load(Ordering::Relaxed) {
-            // Uploads that waited for their turn do not each wait the whole time again.
-            (pause, limit) = (Duration::ZERO, limit.max(pause));
+            // The store is already known to be silent, so each queued upload need not wait the full time again.
+            limit = limit.max(pause);
+            pause = Duration::ZERO;
         }
         loop {
             sleep(pause).await;
@@ -111,7 +114,7 @@ impl Timeouts {
         }
     }
 
-    /// Repeats a request that is safe to repeat, while it fails in a way that may pass.
+    /// Retries an idempotent request for as long as it fails with a transient error and `retry_for` allows.
     pub(crate) async fn retrying<T, F>(&self, direction: Direction, mut attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -138,7 +141,7 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    /// Waits before the next attempt, or gives the error back if there is to be none.
+    /// Sleeps before the next attempt, or returns the error if it is not to be retried.
     pub(super) async fn pause_after(&mut self, error: Error) -> Result<()> {
         if error.kind() != ErrorKind::Unavailable || self.since.elapsed() >= self.limit {
             return Err(error);

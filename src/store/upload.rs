@@ -1,4 +1,4 @@
-//! From a payload to a stored object and its reference.
+//! Uploads a payload and builds its reference.
 
 use std::time::Instant;
 
@@ -16,7 +16,7 @@ use crate::reference::Hasher;
 use crate::telemetry::{self, Direction};
 use crate::{Reference, Result, task};
 
-/// Dropped unfinished, it leaves nothing in the store.
+/// An upload in progress. If it is dropped before it finishes, it leaves nothing in the store.
 pub(crate) struct Upload {
     id: ObjectId,
     uri: Url,
@@ -26,7 +26,7 @@ pub(crate) struct Upload {
     started: Instant,
 }
 
-/// The work on each byte, which runs off the async threads.
+/// Hashes and encodes the payload. It runs on a blocking thread.
 struct Digest {
     hasher: Hasher,
     encoder: Encoder,
@@ -58,23 +58,24 @@ impl Upload {
         self.id
     }
 
-    /// The bytes held that no budget counts.
+    /// Returns the number of buffered bytes that are not charged to any budget.
     pub(crate) fn pending_len(&self) -> usize {
         self.writer.pending_len()
     }
 
     pub(crate) async fn write(mut self, mut bytes: Bytes) -> Result<Self> {
         while !bytes.is_empty() {
-            let (chunk, mut digest) = (bytes.split_to(bytes.len().min(CHUNK_SIZE)), self.digest);
-            let credit = chunk.len() as u64;
+            let chunk = bytes.split_to(bytes.len().min(CHUNK_SIZE));
+            let mut digest = self.digest;
+            let payload_bytes = chunk.len() as u64;
             let stored;
             (stored, self.digest) = task::blocking(move || (digest.update(chunk), digest)).await?;
-            self.writer.write(stored?, credit).instrument(self.span.clone()).await?;
+            self.writer.write(stored?, payload_bytes).instrument(self.span.clone()).await?;
         }
         Ok(self)
     }
 
-    /// The object is durable when this returns.
+    /// Completes the upload. The object is durable when this returns.
     pub(crate) async fn finish(self) -> Result<Reference> {
         let Self { uri, digest: Digest { hasher, encoder, size, stored_size }, mut writer, span, started, .. } = self;
         let (tail, encoding) = encoder.finish().await?;

@@ -1,4 +1,4 @@
-//! Writing one object: in one request if it is small, else in parts, several at once.
+//! Writes one object: in one request if it is small, and otherwise as a multipart upload with concurrent parts.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -17,7 +17,7 @@ use crate::budget::Budget;
 use crate::telemetry::Direction;
 use crate::{Result, task};
 
-/// Dropped unfinished, it aborts the upload.
+/// Writes one object. Dropping it before it finishes aborts the upload.
 pub(crate) struct ObjectWriter {
     object: Object,
     action: Arc<str>,
@@ -28,14 +28,15 @@ pub(crate) struct ObjectWriter {
     stored_len: u64,
     multipart: Option<Box<dyn MultipartUpload>>,
     parts_started: u64,
-    /// Each gives the number of payload bytes that it stood for.
+    /// The parts being uploaded. Each task returns the number of payload bytes that its part encodes.
     in_flight: JoinSet<Result<u64>>,
-    pending_credit: u64,
+    pending_payload_bytes: u64,
     progress: UploadProgress,
 }
 
 impl ObjectWriter {
-    /// One part at a time is the writer's own. The others overlap while `budget` has room for them.
+    /// Creates a writer. One part at a time is not charged to `budget`. More parts are sent concurrently while the
+    /// budget allows.
     pub(crate) fn new(object: Object, len: Option<u64>, budget: Budget, progress: UploadProgress) -> Result<Self> {
         Ok(Self {
             action: format!("cannot write {}", object.uri).into(),
@@ -48,21 +49,21 @@ impl ObjectWriter {
             multipart: None,
             parts_started: 0,
             in_flight: JoinSet::new(),
-            pending_credit: 0,
+            pending_payload_bytes: 0,
             progress,
         })
     }
 
-    /// The bytes held that no budget counts.
+    /// Returns the number of buffered bytes that are not charged to any budget.
     pub(crate) fn pending_len(&self) -> usize {
         self.pending_len
     }
 
-    /// Adds bytes that stand for `credit` bytes of the payload, and sends each part that they fill.
-    pub(crate) async fn write(&mut self, bytes: Bytes, credit: u64) -> Result<()> {
+    /// Buffers `bytes`, which encode `payload_bytes` bytes of the payload, and sends every part that is full.
+    pub(crate) async fn write(&mut self, bytes: Bytes, payload_bytes: u64) -> Result<()> {
         self.pending_len += bytes.len();
         self.stored_len += bytes.len() as u64;
-        self.pending_credit += credit;
+        self.pending_payload_bytes += payload_bytes;
         self.pending.extend(Some(bytes).filter(|bytes| !bytes.is_empty()));
         while let Some(part) = self.in_flight.try_join_next() {
             self.progress.advance(part.map_err(task::interrupted)??);
@@ -76,18 +77,20 @@ impl ObjectWriter {
         Ok(())
     }
 
-    /// The object is durable when this returns.
+    /// Completes the upload. The object is durable when this returns.
     pub(crate) async fn finish(mut self) -> Result<()> {
-        let (settings, action) = (self.object.settings.clone(), self.action.clone());
+        let settings = self.object.settings.clone();
+        let action = self.action.clone();
         let timeouts = &settings.timeouts;
         if self.multipart.is_none() {
-            let (object @ Object { client, path, .. }, len) = (&self.object, self.pending_len);
+            let object @ Object { client, path, .. } = &self.object;
+            let len = self.pending_len;
             let whole: PutPayload = self.pending.drain(..).collect();
-            // The name is this upload's alone, so writing it twice is harmless.
+            // No other upload uses this name, so writing it twice is harmless.
             timeouts
                 .retrying(Direction::Produce, || timeouts.upload(&action, object, len, client.put(path, whole.clone())))
                 .await?;
-            self.progress.advance(self.pending_credit);
+            self.progress.advance(self.pending_payload_bytes);
             return Ok(());
         }
 
@@ -95,7 +98,8 @@ impl ObjectWriter {
         while self.await_part().await? {}
         let multipart = self.multipart.as_mut().expect("checked above");
         if let Err(error) = timeouts.completion(&action, self.parts_started, multipart.complete()).await {
-            // Only the answer may have been lost. But a file that is in place may not have been synced.
+            // The upload may have completed with only the response lost, so check whether the object exists. On a
+            // filesystem that proves nothing, because the file may not have been synced.
             let head = timeouts.answer(&action, self.object.client.head(&self.object.path));
             if settings.writes_to_disk || !head.await.is_ok_and(|object| object.size == self.stored_len) {
                 return Err(error);
@@ -116,15 +120,16 @@ impl ObjectWriter {
         };
         let overlaps = permit.is_some();
 
-        let (part, credit, action) =
-            (self.take_pending(size), mem::take(&mut self.pending_credit), self.action.clone());
+        let part = self.take_pending(size);
+        let payload_bytes = mem::take(&mut self.pending_payload_bytes);
+        let action = self.action.clone();
         let request = self.multipart().await?.put_part(part);
         self.parts_started += 1;
-        // A task, so that the part goes on while a slow source is being read.
+        // The request is spawned so that it makes progress while a slow source is being read.
         let object = self.object.clone();
         self.in_flight.spawn(async move {
             let _permit = permit;
-            settings.timeouts.upload(&action, &object, size, request).await.map(|()| credit)
+            settings.timeouts.upload(&action, &object, size, request).await.map(|()| payload_bytes)
         });
         if !overlaps {
             self.await_part().await?;
@@ -132,7 +137,7 @@ impl ObjectWriter {
         Ok(())
     }
 
-    /// Whether there was one to wait for.
+    /// Waits for one part to finish. Returns `false` if none was in flight.
     async fn await_part(&mut self) -> Result<bool> {
         let Some(part) = self.in_flight.join_next().await else { return Ok(false) };
         self.progress.advance(part.map_err(task::interrupted)??);
@@ -166,7 +171,8 @@ impl ObjectWriter {
 impl Drop for ObjectWriter {
     fn drop(&mut self) {
         let (Some(multipart), Ok(runtime)) = (self.multipart.take(), Handle::try_current()) else { return };
-        let (parts, settings) = (mem::take(&mut self.in_flight), self.object.settings.clone());
+        let parts = mem::take(&mut self.in_flight);
+        let settings = self.object.settings.clone();
         let action = format!("cannot abort the upload of {}", self.object.uri);
         self.object.settings.aborts.spawn_on(abort(multipart, parts, settings, action), &runtime);
     }

@@ -24,7 +24,7 @@ pub struct Completions {
 
 impl Completions {
     pub async fn run(self, mut output: Output) -> Result<ExitCode> {
-        // Given standard output itself, clap would panic at a closed pipe.
+        // clap panics if it writes to a closed pipe, so it writes to a buffer.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "claim-check", &mut script);
         output.write(&script).await?;

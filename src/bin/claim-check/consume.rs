@@ -34,11 +34,12 @@ pub struct Consume {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
-    /// Join this group, and commit each record once it is written
+    /// Join this consumer group, and commit each record's offset once it is written
     #[arg(short = 'G', long, conflicts_with = "partition")]
     group: Option<String>,
 
-    /// Warn and go on at a record whose object is missing, corrupt or outside the store. To free a stuck group, use `status` and `erase`
+    /// Skip, with a warning, a record whose object is missing, corrupt or outside the store. To free a stuck group, use
+    /// `status` and `erase`
     #[arg(long)]
     skip_unresolvable: bool,
 
@@ -75,7 +76,8 @@ impl Consume {
     }
 
     async fn connect(&self) -> Result<(LazyConsumer<SignIn>, Cursor)> {
-        let (config, topic) = (self.range.config(&self.kafka, self.group.as_deref())?, &self.kafka.topic);
+        let config = self.range.config(&self.kafka, self.group.as_deref())?;
+        let topic = &self.kafka.topic;
         let bakdata = self.format.bakdata()?;
         let kafka = self.kafka.connect(&config, self.range.partition);
         let ((cluster, partitions), ()) = tokio::try_join!(kafka, self.store.check_read_only())?;
@@ -110,7 +112,8 @@ impl Consume {
     }
 
     async fn save(&self, message: &LazyMessage, folder: &Path, output: &mut Output) -> Result<()> {
-        let (mut file, mut size) = (None, None);
+        let mut file = None;
+        let mut size = None;
         if let Some(reader) = message.reader() {
             let path = folder.join(name(message));
             size = reader.size();
@@ -122,7 +125,9 @@ impl Consume {
         }
         message.ack();
 
-        let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
+        let topic = message.topic();
+        let partition = message.partition();
+        let offset = message.offset();
         let key = message.key().map(String::from_utf8_lossy);
         let mut json =
             json!({ "topic": topic, "partition": partition, "offset": offset, "key": key, "size": size, "file": file });
@@ -133,7 +138,7 @@ impl Consume {
 
     async fn pipe(&self, message: &LazyMessage, output: &mut Output) -> Result<()> {
         if let Some(mut reader) = message.reader() {
-            // Only a payload of which nothing has been written can be passed over.
+            // A record can be skipped only if none of its payload has been written.
             if let Err(error) = reader.fill_buf().await {
                 return self.skip_if_ignored(&name(message), error.downcast()?).map(|()| message.ack());
             }
@@ -160,12 +165,12 @@ impl Consume {
         Ok(())
     }
 
-    /// Warns of a record that may be passed over, and fails at any other.
+    /// Prints a warning if the error allows the record to be skipped, and otherwise returns the error.
     fn skip_if_ignored(&self, name: &str, error: Error) -> Result<()> {
         use ErrorKind::{Corrupt, Erased, Expired, Malformed, Missing, OutsideStore, Unsupported};
 
         match error.kind() {
-            // Kafka has dropped the record too, so a slower reader would never have seen it.
+            // Kafka has deleted the record too, so a slower consumer would never have seen it.
             Expired => {}
             Erased => {}
             Missing | Corrupt | OutsideStore | Malformed | Unsupported if self.skip_unresolvable => {}

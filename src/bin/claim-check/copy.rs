@@ -24,11 +24,11 @@ Examples:
   claim-check copy -F old.properties -t videos --store s3://old/payloads --to videos --to-config new.properties --to-store s3://new/payloads
   claim-check copy -b localhost:9092 -t images --store /mnt/nas --to images.plain --inline -e";
 
-/// Copy a topic's records whole: to another store, to another cluster, or back to plain records
+/// Copy a topic's records and their payloads to another topic, store or cluster, or back to plain records
 #[derive(Args)]
 #[command(after_help = EXAMPLES, mut_arg("partition", |partition| partition.hide(true)))]
 pub struct Copy {
-    /// The target topic. It must exist, with as many partitions
+    /// The target topic. It must exist and have the same number of partitions
     #[arg(long, value_name = "TOPIC")]
     to: String,
 
@@ -40,15 +40,15 @@ pub struct Copy {
     #[arg(long, value_name = "BROKERS")]
     to_brokers: Option<String>,
 
-    /// A file of properties for the target cluster. With this or --to-brokers, it gets none of -F and -X
+    /// A properties file for the target cluster. With this or --to-brokers, -F and -X apply only to the source
     #[arg(long, value_name = "FILE")]
     to_config: Option<PathBuf>,
 
-    /// Put each payload in its record, and use no store for the copies
+    /// Put each payload inline in its record, and use no store for the copies
     #[arg(long, conflicts_with = "to_store")]
     inline: bool,
 
-    /// Commit for this group what has been copied, and resume there
+    /// Commit the offsets of copied records for this consumer group, and resume from them
     #[arg(short = 'G', long)]
     group: Option<String>,
 
@@ -67,7 +67,8 @@ pub struct Copy {
 
 impl Copy {
     pub async fn run(self, mut output: Output) -> Result<ExitCode> {
-        let (copy, config) = (self.options()?, self.kafka.cluster.config(&[])?);
+        let copy = self.options()?;
+        let config = self.kafka.cluster.config(&[])?;
         let ((source, _), ()) = tokio::try_join!(self.kafka.connect(&config, None), self.store.check_read_only())?;
         let target = match (&self.to_brokers, &self.to_config) {
             (None, None) => source.clone(),
@@ -77,11 +78,11 @@ impl Copy {
         let to = self.to_store.as_ref().map_or(Ok(from.clone()), PayloadStore::from_url)?;
 
         let spinner = output::spinner();
-        let copy = copy.on_progress(move |copied| spinner.set_message(describe(copied)));
+        let copy = copy.on_progress(move |copied| spinner.set_message(describe(&copied)));
         let copied = unless_stopped(copy.run((&source, &from), (&target, &to))).await?.context("interrupted")??;
         drop(copy);
         let json = json!({ "records": copied.records, "bytes": copied.bytes, "erased": copied.erased });
-        output.report(&describe(copied), json).await?;
+        output.report(&describe(&copied), json).await?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -90,13 +91,13 @@ impl Copy {
             bail!(Usage("copy takes every partition, and has no -p"));
         }
         let copy = CopyTopic::new(&self.kafka.topic, &self.to).inline(self.inline).stop_at_end(self.range.exit);
-        let copy = self.range.offset.into_iter().fold(copy, CopyTopic::start);
+        let copy = self.range.offset.iter().cloned().fold(copy, CopyTopic::start);
         let copy = self.range.count.into_iter().fold(copy, CopyTopic::count);
         let copy = self.group.iter().fold(copy, CopyTopic::group);
         Ok(self.format.bakdata()?.into_iter().fold(copy, CopyTopic::bakdata))
     }
 }
 
-fn describe(Copied { records, bytes, erased, .. }: Copied) -> String {
-    format!("copied {records} records ({}), and passed over {erased} that were erased", HumanBytes(bytes))
+fn describe(Copied { records, bytes, erased, .. }: &Copied) -> String {
+    format!("copied {records} records ({}), and passed over {erased} that were erased", HumanBytes(*bytes))
 }

@@ -14,7 +14,7 @@ use kafka_claim_check::rdkafka::{ClientConfig, TopicPartitionList};
 use crate::Usage;
 use crate::kafka::KafkaArgs;
 
-/// librdkafka wants a group's name even to read alone. It is never joined, and nothing is committed for it.
+/// librdkafka requires a `group.id` even with `assign`. This group is never joined, and nothing is committed for it.
 const NO_GROUP: &str = "claim-check";
 
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub struct RangeArgs {
     pub exit: bool,
 }
 
-/// How far the reading has come.
+/// Tracks whether the command should read more records.
 pub struct Cursor {
     cluster: Cluster,
     topic: String,
@@ -47,7 +47,7 @@ pub struct Cursor {
 }
 
 impl RangeArgs {
-    /// The consumer's properties. It reports the end of a partition only if that is where to stop.
+    /// Builds the consumer's properties. Partition EOF is enabled only if the command stops there.
     pub fn config(&self, kafka: &KafkaArgs, group: Option<&str>) -> Result<ClientConfig> {
         let mut config = kafka.cluster.config(&[("group.id", NO_GROUP), ("auto.offset.reset", "earliest")])?;
         config.set("enable.partition.eof", self.exit.to_string());
@@ -55,7 +55,7 @@ impl RangeArgs {
         if let Some(group) = group {
             config.set("group.id", group);
         }
-        let reset = match (self.offset, group) {
+        let reset = match (&self.offset, group) {
             (Some(Start::Beginning), _) => "earliest",
             (Some(Start::End), _) => "latest",
             (Some(_), Some(_)) => bail!(Usage("a group resumes where it left off: with -G, -o is beginning or end")),
@@ -68,7 +68,7 @@ impl RangeArgs {
     }
 
     pub async fn starts(&self, cluster: &Cluster, topic: &str, partitions: &[i32]) -> Result<TopicPartitionList> {
-        Ok(self.offset.unwrap_or_default().assignment(cluster, topic, partitions).await?)
+        Ok(self.offset.clone().unwrap_or_default().assignment(cluster, topic, partitions).await?)
     }
 
     pub fn cursor(&self, cluster: Cluster, topic: &str, in_group: bool) -> Cursor {
@@ -85,7 +85,7 @@ impl Cursor {
         self.records_left = self.records_left.map(|left| left.saturating_sub(1));
     }
 
-    /// Takes what the consumer reported in place of a record, and fails unless reading can go on.
+    /// Handles an error or a partition EOF from the consumer. Fails unless reading can continue.
     pub async fn handle(&mut self, event: &KafkaError, assignment: &TopicPartitionList) -> Result<()> {
         if let KafkaError::PartitionEOF(partition) = event {
             self.at_end.insert(*partition);
@@ -95,7 +95,7 @@ impl Cursor {
             return Ok(());
         }
         match event.rdkafka_error_code() {
-            // librdkafka reconnects for ever. That is right for as long as the cluster answers at all.
+            // librdkafka reconnects forever. Let it, as long as the cluster still answers a metadata request.
             Some(Code::BrokerTransportFailure | Code::Resolve | Code::AllBrokersDown) => {
                 self.cluster.partitions(&self.topic).await?;
                 Ok(())

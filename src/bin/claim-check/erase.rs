@@ -25,19 +25,19 @@ const MAY_REMAIN: [&str; 4] = [
     "old versions in a versioned bucket, replicas and backups",
 ];
 
-/// Delete the payloads of some records, so that consumers pass over them
+/// Delete the payloads of chosen records, so that consumers skip them. A dry run without --delete
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group = ArgGroup::new("records").required(true).args(["key", "at"]))]
 pub struct Erase {
-    /// Every record with this key. It reads the whole topic
+    /// Select every record with this key. This reads the whole topic
     #[arg(short, long)]
     key: Option<OsString>,
 
-    /// The record at this position
+    /// Select the record at this position
     #[arg(long, value_name = "PARTITION:OFFSET", value_parser = crate::partition_and_offset)]
     at: Option<(i32, i64)>,
 
-    /// Erase them. Without this, it only reports
+    /// Erase the payloads instead of only listing them
     #[arg(long)]
     delete: bool,
 
@@ -50,14 +50,15 @@ pub struct Erase {
 
 impl Erase {
     pub async fn run(self, mut output: Output) -> Result<ExitCode> {
-        let (config, topic) = (self.kafka.cluster.config(&[])?, &self.kafka.topic);
+        let config = self.kafka.cluster.config(&[])?;
+        let topic = &self.kafka.topic;
         let ((cluster, _), ()) = tokio::try_join!(self.kafka.connect(&config, None), self.store.check_reachable())?;
         let erase = match (self.at, self.key.clone()) {
             (Some((partition, offset)), _) => operator::Erase::at(topic, partition, offset),
             (None, key) => operator::Erase::key(topic, key.unwrap_or_default().into_encoded_bytes()),
         };
-        let (erase, store) =
-            (erase.delete(self.delete).on_progress(output::cleanup_progress()), self.store.builder()?.build()?);
+        let erase = erase.delete(self.delete).on_progress(output::cleanup_progress());
+        let store = self.store.builder()?.build()?;
         let erased = unless_stopped(erase.run(&cluster, &store)).await?.context("interrupted: run it again")??;
         drop(erase);
 
@@ -78,7 +79,8 @@ impl Erase {
             output.report(&format!("{}\t{}", position(topic, *partition, *offset), printable(&outcome)), json).await?;
         }
 
-        let (found, refused) = (erased.records.len(), erased.records.iter().filter(|it| it.refusal.is_some()).count());
+        let found = erased.records.len();
+        let refused = erased.records.iter().filter(|it| it.refusal.is_some()).count();
         let hint = if self.delete { "" } else { " This was a dry run: add --delete." };
         let text = format!(
             "Of {found} records, {done} {}.{hint} These may remain:\n- {}",

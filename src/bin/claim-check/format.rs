@@ -8,20 +8,20 @@ use crate::Usage;
 #[derive(Args)]
 #[command(next_help_heading = "Format")]
 pub struct FormatArgs {
-    /// Whose records to read or write
+    /// The record format to read or write
     #[arg(long, default_value = "claim-check", ignore_case = true)]
     format: Format,
 
-    /// What the Java side has turned on, for --format bakdata
+    /// The settings that the Java serde has enabled, for --format bakdata
     #[arg(long, value_name = "SETTING", value_delimiter = ',', ignore_case = true)]
     bakdata: Vec<Setting>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
-    /// This tool's own
+    /// This tool's own format
     ClaimCheck,
-    /// Those of bakdata's kafka-large-message-serde for Java
+    /// The format of bakdata's kafka-large-message-serde for Java
     Bakdata,
 }
 

@@ -26,19 +26,20 @@ const EXAMPLES: &str = r"Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Gc {
-    /// Delete for real. Needs --also-scan or --no-copies
+    /// Delete the objects instead of only counting them. Requires --also-scan or --no-copies
     #[arg(long)]
     delete: bool,
 
-    /// Also keep what is named in the topics that match: dead-letter and retry topics, say
+    /// Also scan the topics that match, such as dead-letter and retry topics, and keep the objects that they refer to
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     also_scan: Vec<String>,
 
-    /// State that nothing copies a topic's references to another
+    /// Declare that references are never copied from one topic to another
     #[arg(long, conflicts_with = "also_scan")]
     no_copies: bool,
 
-    /// Keep objects this young. It must exceed the producers' max_upload_age, delivery time and clock skew
+    /// Keep objects younger than this. It must exceed the sum of the producers' max_upload_age, delivery timeout and
+    /// clock skew
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = duration)]
     grace: Duration,
 
@@ -46,15 +47,16 @@ pub struct Gc {
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
     settle: Duration,
 
-    /// Go on past the malformed references at these positions. OFFSET may be FIRST..LAST; commas separate several
+    /// Ignore malformed references at these positions, separated by commas. OFFSET may be a range, FIRST..LAST
     #[arg(long, value_name = "TOPIC:PARTITION:OFFSET", value_parser = positions, value_delimiter = ',')]
     ignore: Vec<(String, i32, RangeInclusive<i64>)>,
 
-    /// Skip the check that this cluster owns the folders of -t. Against the wrong cluster, this deletes everything
+    /// Skip the check that this cluster owns the folders of the -t topics. Against the wrong cluster, this deletes
+    /// every object older than --grace
     #[arg(long, requires = "topics")]
     adopt: bool,
 
-    /// Collect the objects of a topic of -t that has been deleted
+    /// Treat a -t topic that no longer exists as empty, and collect its objects
     #[arg(long, requires = "topics")]
     deleted_topic: bool,
 
@@ -74,7 +76,8 @@ impl Gc {
             ));
         }
         let (cluster, ()) = tokio::try_join!(self.kafka.connect(!self.deleted_topic), self.store.check_reachable())?;
-        let (gc, store) = (self.options().on_progress(output::cleanup_progress()), self.store.builder()?.build()?);
+        let gc = self.options().on_progress(output::cleanup_progress());
+        let store = self.store.builder()?.build()?;
         let interrupted = "interrupted: it is safe to run again";
         if self.kafka.single().is_none() {
             let report = unless_stopped(gc.run_each(&cluster, &store)).await?.context(interrupted)??;
@@ -102,7 +105,8 @@ impl Gc {
             match outcome {
                 Ok(collected) => {
                     let mut json = self.json(collected);
-                    (json["topic"], json["status"]) = (json!(topic), json!("collected"));
+                    json["topic"] = json!(topic);
+                    json["status"] = json!("collected");
                     output.report(&format!("{topic}\t{}", self.line(collected)), json).await?;
                 }
                 Err(error) => print_refused(output, topic, error).await?,
@@ -110,7 +114,8 @@ impl Gc {
         }
         print_gone(output, report).await?;
 
-        let (Report { records, scanned, .. }, refused) = (report, count_refused(report));
+        let Report { records, scanned, .. } = report;
+        let refused = count_refused(report);
         let text = format!(
             "Scanned {records} records in: {}\n{refused} of {} topics were refused.{}",
             scanned.join(", "),
@@ -208,7 +213,7 @@ fn pattern(text: &str) -> Result<String> {
     Ok(regex::Regex::new(text.trim())?.as_str().into())
 }
 
-/// Also as the other commands print it, with hyphens.
+/// Parses `TOPIC:PARTITION:OFFSET`. It also accepts hyphens, as the other commands print a position.
 fn positions(text: &str) -> Result<(String, i32, RangeInclusive<i64>)> {
     let [offsets, partition, topic] = text.rsplitn(3, [':', '-']).map(str::trim).collect::<Vec<_>>()[..] else {
         bail!("write it as TOPIC:PARTITION:OFFSET or TOPIC:PARTITION:FIRST..LAST");

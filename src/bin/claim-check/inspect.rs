@@ -28,7 +28,7 @@ pub struct Inspect {
     #[arg(short, long, conflicts_with = "exit")]
     follow: bool,
 
-    /// Show the secret that opens each encrypted object
+    /// Show the key that decrypts each encrypted object
     #[arg(long)]
     show_encryption_keys: bool,
 
@@ -42,7 +42,8 @@ pub struct Inspect {
 impl Inspect {
     pub async fn run(mut self, mut output: Output) -> Result<ExitCode> {
         self.range.exit = !self.follow;
-        let (config, topic) = (self.range.config(&self.kafka, None)?, &self.kafka.topic);
+        let config = self.range.config(&self.kafka, None)?;
+        let topic = &self.kafka.topic;
         let (cluster, partitions) = self.kafka.connect(&config, self.range.partition).await?;
         let starts = self.range.starts(&cluster, topic, &partitions).await?;
         let mut cursor = self.range.cursor(cluster, topic, false);
@@ -76,7 +77,9 @@ impl Inspect {
         record: &impl Message,
         reference: kafka_claim_check::Result<Option<Reference>>,
     ) -> (String, Value) {
-        let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
+        let topic = record.topic();
+        let partition = record.partition();
+        let offset = record.offset();
         let mut json = json!({
             "topic": topic,
             "partition": partition,
@@ -99,7 +102,8 @@ impl Inspect {
                 ("unreadable", None, format!("unreadable: {reason}"))
             }
         };
-        (json["kind"], json["size"]) = (json!(kind), json!(size));
+        json["kind"] = json!(kind);
+        json["size"] = json!(size);
 
         let key = record.key().map_or("-".into(), |key| format!("{:?}", String::from_utf8_lossy(key)));
         let size = size.map_or("-".into(), |size| size.to_string());

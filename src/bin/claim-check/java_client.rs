@@ -1,4 +1,4 @@
-//! From the `client.properties` that providers hand out for Kafka's Java client to librdkafka's properties.
+//! Translates a `client.properties` for Kafka's Java client, as providers supply it, to librdkafka's properties.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -9,7 +9,7 @@ use regex::Regex;
 use crate::properties::Property;
 use crate::sign_in::MSK_IAM;
 
-/// They say how a Java application works, and nothing about the connection.
+/// Matches the properties that configure a Java application and do not affect the connection.
 static IGNORED: LazyLock<Regex> = LazyLock::new(|| {
     let names = r"^((key|value)\.(de)?serializer|.*\.class(es)?|schema\.registry\..*|basic\.auth\..*|max\.poll\.records|max\.block\.ms|buffer\.memory|ssl\.(enabled\.)?protocols?)$";
     Regex::new(names).expect("the pattern is valid")
@@ -81,7 +81,8 @@ fn login(jaas: &str) -> Result<Vec<Property>> {
 /// librdkafka reads certificates as PEM, and a client's key as PEM or PKCS #12.
 fn key_stores(properties: &mut BTreeMap<String, String>) -> Result<()> {
     let mut take_type = |name: &str| properties.remove(name).unwrap_or_default().to_ascii_uppercase();
-    let (trust_type, key_type) = (take_type("ssl.truststore.type"), take_type("ssl.keystore.type"));
+    let trust_type = take_type("ssl.truststore.type");
+    let key_type = take_type("ssl.keystore.type");
     properties.remove("ssl.truststore.password");
     match properties.remove("ssl.truststore.location") {
         Some(file) if trust_type == "PEM" => _ = properties.insert("ssl.ca.location".into(), file),

@@ -34,19 +34,19 @@ pub struct ClusterArgs {
     #[arg(short = 'X', long = "property", value_name = "NAME=VALUE")]
     properties: Vec<String>,
 
-    /// A file of properties, as kcat or Kafka's Java client reads it
+    /// A properties file, in the format of kcat or of Kafka's Java client
     #[arg(short = 'F', long = "config", value_name = "FILE")]
     property_files: Vec<PathBuf>,
 }
 
 impl ClusterArgs {
-    /// `defaults` give way to the user's properties. Call it once: a file may be a pipe.
+    /// Builds the client's properties. The user's override `defaults`. Call it only once, because a file may be a pipe.
     pub fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
         config(defaults, &self.property_files, &self.properties, self.brokers.as_deref())
     }
 }
 
-/// Each source overrides those before it.
+/// Merges client properties. Each argument overrides the ones before it.
 pub fn config(
     defaults: &[(&str, &str)],
     files: &[PathBuf],
@@ -71,8 +71,8 @@ pub async fn connect(config: &ClientConfig) -> Result<Cluster> {
 }
 
 impl KafkaArgs {
-    /// Fails soon and with the cause, where a client would go on trying.
-    /// Gives the topic's partitions, or the one asked for.
+    /// Connects and checks the topic, to fail early with the cause where a client would keep retrying. Returns the
+    /// topic's partitions, or only the requested one.
     pub async fn connect(&self, config: &ClientConfig, partition: Option<i32>) -> Result<(Cluster, Vec<i32>)> {
         let cluster = connect(config).await?;
         let all = cluster.partitions(&self.topic).await?;

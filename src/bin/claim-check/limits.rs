@@ -39,11 +39,11 @@ pub struct Check {
     #[arg(long, value_parser = crate::size)]
     size: usize,
 
-    /// A librdkafka property that only the producer has
+    /// A librdkafka property for the producer only
     #[arg(long, value_name = "NAME=VALUE")]
     producer: Vec<String>,
 
-    /// A librdkafka property that only the consumer has
+    /// A librdkafka property for the consumer only
     #[arg(long, value_name = "NAME=VALUE")]
     consumer: Vec<String>,
 
@@ -55,7 +55,7 @@ pub struct Check {
     kafka: KafkaArgs,
 }
 
-/// Set a topic's max.message.bytes for records of some size. It is never lowered
+/// Raise a topic's max.message.bytes to fit records of some size. It is never lowered
 #[derive(Args)]
 #[command(after_help = RAISE_EXAMPLES)]
 pub struct Raise {
@@ -95,8 +95,11 @@ impl Limits {
 
 impl Check {
     async fn run(self, mut output: Output) -> Result<bool> {
-        let (config, topic, size) = (self.kafka.cluster.config(&[])?, &self.kafka.topic, self.size);
-        let (mut producer, mut consumer) = (config.clone(), config.clone());
+        let config = self.kafka.cluster.config(&[])?;
+        let topic = &self.kafka.topic;
+        let size = self.size;
+        let mut producer = config.clone();
+        let mut consumer = config.clone();
         producer.extend(properties::from_arguments(&self.producer)?);
         consumer.extend(properties::from_arguments(&self.consumer)?);
         let check = limits::Check::new(topic, size).producer(&producer).consumer(&consumer);
@@ -118,7 +121,8 @@ impl Check {
     }
 
     fn conclusion(&self, report: &Report) -> String {
-        let (topic, size) = (&self.kafka.topic, self.size);
+        let topic = &self.kafka.topic;
+        let size = self.size;
         let mut lines = vec![match report.verdict() {
             verdict if verdict.passes() => format!("A record of {size} bytes can travel inline through {topic}."),
             Verdict::Fails => format!("A record of {size} bytes would fail on {topic}."),
@@ -138,7 +142,8 @@ impl Check {
 
 impl Raise {
     async fn run(self, mut output: Output) -> Result<bool> {
-        let (cluster, topic) = (kafka::connect(&self.kafka.cluster.config(&[])?).await?, &self.kafka.topic);
+        let cluster = kafka::connect(&self.kafka.cluster.config(&[])?).await?;
+        let topic = &self.kafka.topic;
         let mut raise = limits::Raise::new(topic, self.size).create(self.create).dry_run(self.dry_run);
         if let Some(partitions) = self.partitions {
             raise = raise.partitions(partitions);
@@ -149,7 +154,8 @@ impl Raise {
         let raised = raise.run(&cluster).await?;
 
         let mut paragraphs = vec![self.change(raised)];
-        let (mut problems, mut snippets) = (Vec::new(), Vec::new());
+        let mut problems = Vec::new();
+        let mut snippets = Vec::new();
         if !self.dry_run || raised.before.is_some() {
             let report = limits::Check::new(topic, self.size).run(&cluster).await?;
             let on_cluster = |finding: &Finding| matches!(finding.scope, Scope::Topic | Scope::Broker(_));

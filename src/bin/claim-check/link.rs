@@ -17,7 +17,7 @@ Examples:
   claim-check link -b localhost:9092 -t videos --store s3://bucket/payloads --at 0:1234
   claim-check link -b localhost:9092 -t videos --store s3://bucket/payloads --at 0:1234 --expires 10m";
 
-/// Print a presigned URL, at which anyone can download one payload
+/// Print a presigned URL from which anyone can download one payload
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Link {
@@ -38,8 +38,10 @@ pub struct Link {
 
 impl Link {
     pub async fn run(self, mut output: Output) -> Result<ExitCode> {
-        let (cluster, _) = self.kafka.connect(&self.kafka.cluster.config(&[])?, Some(self.at.0)).await?;
-        let url = operator::link(&cluster, &self.store.impatient()?, &self.kafka.topic, self.at, self.expires).await?;
+        let (partition, offset) = self.at;
+        let (cluster, _) = self.kafka.connect(&self.kafka.cluster.config(&[])?, Some(partition)).await?;
+        let store = self.store.with_short_timeouts()?;
+        let url = operator::link(&cluster, &store, &self.kafka.topic, partition, offset, self.expires).await?;
         output.report(&url, json!({ "url": url, "expires_in_seconds": self.expires.as_secs() })).await?;
         Ok(ExitCode::SUCCESS)
     }

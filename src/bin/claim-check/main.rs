@@ -52,11 +52,11 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
 
-    /// Print results as JSON, one object to a line
+    /// Print results as JSON, one object per line
     #[arg(long, global = true, help_heading = "Output")]
     json: bool,
 
-    /// Log to standard error; twice for more
+    /// Log to standard error. Give it twice for debug messages
     #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Output")]
     verbose: u8,
 }
@@ -84,7 +84,7 @@ fn main() -> ExitCode {
         1 => LevelFilter::INFO,
         _ => LevelFilter::DEBUG,
     };
-    // Objects without their note are less safe from another cluster's `gc`, and nothing else would tell.
+    // Always warn of a writer note that failed: it leaves objects less protected from another cluster's `gc`.
     let filter =
         Targets::new().with_default(level).with_target("kafka_claim_check::producer::notes", LevelFilter::WARN);
     let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
@@ -117,7 +117,7 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
             Command::Completions(command) => command.run(output).await,
         }
     });
-    // Time to remove a temporary file. A read of standard input would be waited for without end.
+    // Allow time to remove a temporary file. Without a timeout, a blocked read of standard input would never end.
     runtime.shutdown_timeout(Duration::from_secs(1));
     status
 }

@@ -17,12 +17,12 @@ use tokio::io::{AsyncWriteExt, Stdout};
 /// Standard output. It is asynchronous so that Ctrl-C works while a pipe is full.
 pub struct Output {
     pub json: bool,
-    /// Part of a payload has been written, and not yet the rest.
+    /// Whether a payload has been written only in part.
     pub is_mid_payload: bool,
     stdout: Stdout,
 }
 
-/// Whoever read the output has had enough, as `head` does. That is no failure.
+/// The reader of standard output closed it, as `head` does. This is not a failure.
 #[derive(Debug)]
 pub struct ClosedPipe;
 
@@ -66,19 +66,19 @@ impl fmt::Display for ClosedPipe {
 
 impl Error for ClosedPipe {}
 
-/// One line on standard error.
+/// Prints one line on standard error.
 pub fn note(label: &str, message: impl fmt::Display) {
     // If this fails too, there is nowhere left to say so.
     let _ = writeln!(io::stderr(), "{label}: {}", printable(&message.to_string()));
 }
 
-/// An error and its causes, each once: many errors repeat their cause in their own message.
+/// Formats an error and its causes. Many errors repeat their cause in their own message, so repeats are omitted.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     let causes = iter::successors(Some(error), |&error| error.source().filter(|_| !error.is::<KafkaError>()));
     let text = causes
         .map(ToString::to_string)
         .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
-    // The library's advice names its own options.
+    // The library's messages name builder methods. Replace them with the matching flags.
     ["adopt", "also_read", "ignore", "known_as", "no_copies", "resolve_unmarked"]
         .iter()
         .fold(text.unwrap_or_default(), |text, option| {
@@ -86,23 +86,23 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
         })
 }
 
-/// How a record is named, in a line of output and as a file.
+/// Formats a record's position, for a line of output or a file name.
 pub fn position(topic: &str, partition: i32, offset: i64) -> String {
     format!("{topic}-{partition}-{offset}")
 }
 
-/// Each header as a pair of its name and its value.
+/// Converts headers to JSON, as pairs of name and value.
 pub fn headers(headers: Option<&impl Headers>) -> Value {
     let headers = headers.map(RecordBody::headers_from).unwrap_or_default();
     headers.iter().map(|(name, value)| json!([name, value.as_deref().map(String::from_utf8_lossy)])).collect()
 }
 
-/// Text that cannot steer a terminal or start a new line.
+/// Escapes control characters, so that the text cannot control a terminal or start a new line.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Drawn only on a terminal, and cleared when dropped.
+/// Creates a progress bar. It is drawn only on a terminal, and cleared when dropped.
 pub fn progress(name: &str, bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match bytes {
         Some(bytes) => (ProgressBar::new(bytes), "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}"),

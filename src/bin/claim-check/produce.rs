@@ -19,7 +19,7 @@ use crate::format::FormatArgs;
 use crate::kafka::KafkaArgs;
 use crate::output::{self, Output, position, printable};
 use crate::sign_in::SignIn;
-use crate::signal::{slow_to_end, unless_stopped};
+use crate::signal::{delay_eof, unless_stopped};
 use crate::store::StoreArgs;
 
 const EXAMPLES: &str = "\
@@ -30,7 +30,7 @@ Examples:
 
 const STANDARD_INPUT: &str = "-";
 
-/// librdkafka would try for five minutes. The clock starts once the upload is done.
+/// Replaces librdkafka's default of five minutes. The timeout starts when the upload has finished.
 const DELIVERY_TIMEOUT: (&str, &str) = ("message.timeout.ms", "10000");
 
 /// Send each file as one record, in order
@@ -45,7 +45,7 @@ pub struct Produce {
     #[arg(short, long)]
     key: Option<OsString>,
 
-    /// A header for every record; NAME alone has a null value
+    /// Add a header to every record. NAME without =VALUE gives a null value
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE")]
     headers: Vec<String>,
 
@@ -61,11 +61,11 @@ pub struct Produce {
     #[arg(long)]
     compress: bool,
 
-    /// Encrypt each offloaded file to a key that only its record holds
+    /// Encrypt each offloaded file with its own key, which is stored only in its record
     #[arg(long)]
     encrypt: bool,
 
-    /// Each FILE is the URL of an object already in the store: refer to it where it lies
+    /// Treat each FILE as the URL of an object already in the store, and send a reference to it
     #[arg(long, conflicts_with_all = ["threshold", "compress", "encrypt"])]
     existing: bool,
 
@@ -84,11 +84,12 @@ impl Produce {
         if self.files.iter().filter(|file| *file == Path::new(STANDARD_INPUT)).count() > 1 {
             bail!(Usage("standard input can be sent only once"));
         }
-        // A misspelt name stops the command before it has sent anything.
+        // Check all files first, so that a misspelt name stops the command before anything is sent.
         let sizes: Vec<_> = self.files.iter().map(|file| self.size(file)).collect::<Result<_>>()?;
         let producer = self.connect().await?;
 
-        let (mut accepted, mut sent) = (0, 0);
+        let mut accepted = 0;
+        let mut sent = 0;
         let send_all = async {
             for (file, size) in self.files.iter().zip(sizes) {
                 // A mistaken URL may hold a password.
@@ -103,13 +104,13 @@ impl Produce {
             Ok(ExitCode::SUCCESS)
         };
         let outcome = unless_stopped(send_all).await?;
-        // Lets an unfinished upload be aborted. The outcome above is the one to report.
+        // Give an unfinished upload time to abort. Any error here matters less than the outcome above.
         let _ = producer.flush(Duration::from_secs(5)).await;
         let doubt = if accepted > sent { ", and the next may have been sent, whole" } else { "" };
         outcome.unwrap_or_else(|| bail!("stopped after {sent} of {} files{doubt}", self.files.len()))
     }
 
-    /// `None` for a pipe or an object.
+    /// Checks that the file exists and returns its size, or `None` for a pipe or an existing object.
     fn size(&self, file: &Path) -> Result<Option<u64>> {
         if self.existing {
             return file.to_str().context("a URL must be UTF-8").map(|_| None);
@@ -123,8 +124,9 @@ impl Produce {
     }
 
     async fn connect(&self) -> Result<ClaimCheckProducer<SignIn>> {
-        let (mut config, bakdata) = (self.kafka.cluster.config(&[DELIVERY_TIMEOUT])?, self.format.bakdata()?);
-        // An application's file of properties may have it, and using it would fence that application off.
+        let mut config = self.kafka.cluster.config(&[DELIVERY_TIMEOUT])?;
+        let bakdata = self.format.bakdata()?;
+        // An application's properties file may set this, and using its id would fence that application.
         config.remove("transactional.id");
         if config.get("acks") == Some("0") {
             bail!(Usage("with acks=0 there is no telling whether a file was sent"));
@@ -153,8 +155,8 @@ impl Produce {
         let payload = match size {
             Some(_) => Payload::file(file),
             None if self.existing => Payload::existing(file.to_string_lossy()),
-            None if file == Path::new(STANDARD_INPUT) => Payload::reader(slow_to_end(tokio::io::stdin())),
-            None => Payload::reader(slow_to_end(tokio::fs::File::open(file).await?)),
+            None if file == Path::new(STANDARD_INPUT) => Payload::reader(delay_eof(tokio::io::stdin())),
+            None => Payload::reader(delay_eof(tokio::fs::File::open(file).await?)),
         };
         let record = FutureRecord {
             key: self.key.as_ref().map(|key| key.as_encoded_bytes()),
@@ -181,7 +183,8 @@ impl Produce {
         file: &Path,
         Delivery { partition, offset, .. }: Delivery,
     ) -> Result<()> {
-        let (topic, file) = (&self.kafka.topic, file.to_string_lossy());
+        let topic = &self.kafka.topic;
+        let file = file.to_string_lossy();
         let json = json!({ "topic": topic, "partition": partition, "offset": offset, "file": file });
         output.report(&format!("{}\t{}", position(topic, partition, offset), printable(&file)), json).await
     }

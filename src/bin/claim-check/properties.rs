@@ -1,4 +1,4 @@
-//! Kafka client properties as people write them. No message repeats a line: it may hold a password.
+//! Parses Kafka client properties. No error quotes a line, which may hold a password.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,8 @@ use crate::{Usage, java_client};
 
 pub type Property = (String, String);
 
-/// librdkafka takes both names, and which one won would be chance. So the first becomes the second.
+/// librdkafka accepts both names of each pair, and either may win if both are set. So the first is renamed to the
+/// second.
 const ALIASES: [(&str, &str); 11] = [
     ("metadata.broker.list", "bootstrap.servers"),
     ("max.in.flight", "max.in.flight.requests.per.connection"),
@@ -25,7 +26,8 @@ const ALIASES: [(&str, &str); 11] = [
     ("delivery.timeout.ms", "message.timeout.ms"),
 ];
 
-/// A file as kcat reads it. One that kcat's rules do not fit, or that has the Java client's names, is read as Java does.
+/// Reads a properties file by kcat's rules. If they do not fit, or the file has properties of the Java client, it is
+/// read by Java's rules.
 pub fn from_file(path: &Path) -> Result<Vec<Property>> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
@@ -50,7 +52,7 @@ fn as_java(text: &str, path: &Path) -> Result<Vec<Property>> {
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         let line = line.map_err(|error| bad_line(error.line_number().unwrap_or(1)))?;
         if let LineContent::KVPair(name, value) = line.content() {
-            // To Java any words are a property, and a stray password would be shown as an unknown name.
+            // Java reads any line as a property, so a stray password would be printed as an unknown name.
             let is_plausible = name.contains('.') || ["acks", "retries", "debug"].contains(&&**name);
             properties
                 .push(property(name, value).filter(|_| is_plausible).ok_or_else(|| bad_line(line.line_number()))?);
@@ -66,7 +68,7 @@ fn parse(text: &str) -> Option<Property> {
 fn property(name: &str, value: &str) -> Option<Property> {
     let name = name.trim().to_ascii_lowercase();
     let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte));
-    // A topic's property may have this prefix. A few global ones begin with it too.
+    // A topic property may have this prefix, but a few global properties also start with it.
     let of_topic = name.strip_prefix("topic.").filter(|rest| !rest.starts_with("metadata.") && *rest != "blacklist");
     let name = of_topic.unwrap_or(&name);
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);

@@ -1,6 +1,7 @@
 //! OAUTHBEARER tokens, from an OIDC provider or signed for MSK's IAM.
 //!
-//! What a token needs travels in `sasl.oauthbearer.config`, which librdkafka hands back at each refresh and never logs.
+//! The inputs for a token are passed in `sasl.oauthbearer.config`, which librdkafka hands back at each refresh and
+//! never logs.
 
 use std::error::Error;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -22,7 +23,7 @@ use crate::output;
 pub const MSK_IAM: &str = "AWS_MSK_IAM";
 
 const MSK_LIFETIME: Duration = Duration::from_secs(15 * 60);
-/// Under the time that connecting gets, so that the cause is the error shown.
+/// Shorter than the connection timeout, so that the user sees why no token came.
 const ANSWER_WITHIN: Duration = Duration::from_secs(8);
 
 /// The context of all the command's clients.
@@ -34,7 +35,7 @@ enum Source {
     Msk { region: String },
 }
 
-/// Takes out the properties that only a librdkafka with curl would understand.
+/// Moves the OIDC or MSK settings into `sasl.oauthbearer.config`. Without curl, librdkafka rejects the OIDC ones.
 pub fn prepare(config: &mut ClientConfig) -> Result<()> {
     let source = if config.get("sasl.mechanism").is_some_and(|it| it.eq_ignore_ascii_case(MSK_IAM)) {
         Source::Msk { region: msk_region(config.get("bootstrap.servers").unwrap_or_default())? }
@@ -67,7 +68,7 @@ impl ClientContext for SignIn {
         let source = config.and_then(|config| serde_json::from_str::<Source>(config).ok());
         let source =
             source.ok_or("OAUTHBEARER needs sasl.oauthbearer.token.endpoint.url, or sasl.mechanism=AWS_MSK_IAM")?;
-        // The caller may be a task, and a runtime cannot be run within one.
+        // The caller may be a tokio task, where `block_on` would panic, so the fetch gets its own thread.
         let fetch = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(async {
@@ -105,7 +106,7 @@ impl Source {
     }
 }
 
-/// The client credentials grant of RFC 6749.
+/// Fetches a token and its lifetime with the client credentials grant of RFC 6749.
 async fn oidc_token(url: &str, id: &str, secret: &str, scope: Option<String>) -> Result<(String, Duration)> {
     let mut form = "grant_type=client_credentials".to_owned();
     form.extend(
@@ -124,10 +125,11 @@ async fn oidc_token(url: &str, id: &str, secret: &str, scope: Option<String>) ->
     Ok((token.to_owned(), Duration::from_secs(answer["expires_in"].as_u64().unwrap_or(300))))
 }
 
-/// A presigned request to connect, which the broker presents to IAM.
+/// Builds an MSK token: a presigned `Connect` request, which the broker presents to IAM.
 fn msk_token(region: &str, credentials: Credentials, now: SystemTime) -> Result<String> {
     let mut url = Url::parse(&format!("https://kafka.{region}.amazonaws.com/?Action=kafka-cluster%3AConnect"))?;
-    let (mut settings, identity) = (SigningSettings::default(), credentials.into());
+    let mut settings = SigningSettings::default();
+    let identity = credentials.into();
     settings.signature_location = SignatureLocation::QueryParams;
     settings.expires_in = Some(MSK_LIFETIME);
     let parameters =
@@ -139,7 +141,7 @@ fn msk_token(region: &str, credentials: Credentials, now: SystemTime) -> Result<
     Ok(BASE64_URL_SAFE_NO_PAD.encode(url.as_str()))
 }
 
-/// From a name such as `b-1.x.c2.kafka.eu-west-1.amazonaws.com:9098`.
+/// Takes the region from a broker name such as `b-1.x.c2.kafka.eu-west-1.amazonaws.com:9098`, or from `AWS_REGION`.
 fn msk_region(brokers: &str) -> Result<String> {
     let in_name = brokers.split_once(".amazonaws.com").and_then(|(start, _)| start.rsplit('.').next());
     let region = in_name.map(str::to_owned).or_else(|| std::env::var("AWS_REGION").ok());

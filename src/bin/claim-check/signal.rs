@@ -1,4 +1,4 @@
-//! Ctrl-C, and the request to stop that a service manager sends.
+//! Handles Ctrl-C, and the SIGTERM that a service manager sends.
 
 use std::io;
 use std::time::Duration;
@@ -18,9 +18,9 @@ pub async fn unless_stopped<T>(work: impl Future<Output = T>) -> io::Result<Opti
     }
 }
 
-/// Ctrl-C also kills the program that writes to a pipe. The signal has to be seen before the end of the input,
-/// or what had been written so far would pass for the whole.
-pub fn slow_to_end(pipe: impl AsyncRead) -> impl AsyncRead {
+/// Delays the end of a pipe's input. Ctrl-C also kills the program that writes to the pipe, and the signal must be seen
+/// first, or the partial input would be sent as if it were complete.
+pub fn delay_eof(pipe: impl AsyncRead) -> impl AsyncRead {
     let pause = async { tokio::time::sleep(Duration::from_millis(250)).await };
     pipe.chain(StreamReader::new(stream::once(pause.map(|()| io::Result::Ok(&b""[..])))))
 }

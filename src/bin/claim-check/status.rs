@@ -21,11 +21,11 @@ Examples:
 /// The default of the consumers' `max_payload_size`.
 const EAGER_LIMIT: u64 = 256 << 20;
 
-/// Show where a group is in each partition, and whether the record that it waits at can be resolved
+/// Show a consumer group's offset and lag in each partition, and whether its next record can be resolved
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Status {
-    /// The group. It is not joined
+    /// The consumer group. This command does not join it
     #[arg(short = 'G', long)]
     group: String,
 
@@ -39,14 +39,17 @@ pub struct Status {
 impl Status {
     pub async fn run(self, mut output: Output) -> Result<ExitCode> {
         let (cluster, _) = self.kafka.connect(&self.kafka.cluster.config(&[])?, None).await?;
-        let (store, topic, spinner) = (self.store.impatient()?, &self.kafka.topic, output::spinner());
+        let store = self.store.with_short_timeouts()?;
+        let topic = &self.kafka.topic;
+        let spinner = output::spinner();
         spinner.set_message("checking each partition's next record");
         let partitions = operator::status(&cluster, &store, topic, &self.group);
         let partitions = unless_stopped(partitions).await?.context("interrupted")??;
         drop(spinner);
 
         for status @ PartitionStatus { partition, committed, lag, waits_at, error, .. } in &partitions {
-            let (cause, advice) = (error.as_ref().map(|error| output::describe(error)), next_step(status));
+            let cause = error.as_ref().map(|error| output::describe(error));
+            let advice = next_step(status);
             let state = match (waits_at, &cause) {
                 (None, _) => "caught up".into(),
                 (Some(offset), None) => format!("offset {offset} resolves"),
@@ -72,7 +75,8 @@ impl Status {
 }
 
 fn next_step(status: &PartitionStatus) -> Option<String> {
-    let (partition, offset) = (status.partition, status.waits_at?);
+    let partition = status.partition;
+    let offset = status.waits_at?;
     let reset =
         format!("stop the group, and move it to offset {} with kafka-consumer-groups.sh --reset-offsets", offset + 1);
     Some(match status.error.as_ref().map(|error| error.kind()) {

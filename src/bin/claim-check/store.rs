@@ -15,7 +15,7 @@ pub struct StoreArgs {
     #[arg(long, env = "CLAIM_CHECK_STORE", hide_env_values = true, value_name = "URL")]
     store: String,
 
-    /// The store's URL in references, if this machine finds it elsewhere
+    /// The store's URL as references have it, if this machine reaches the store at a different one
     #[arg(long, value_name = "URL")]
     known_as: Option<String>,
 
@@ -23,7 +23,7 @@ pub struct StoreArgs {
     #[arg(long, value_name = "URL")]
     also_read: Vec<String>,
 
-    /// Also follow references that have lost their header
+    /// Also resolve references that have lost their claim-check header
     #[arg(long)]
     resolve_unmarked: bool,
 }
@@ -41,23 +41,25 @@ impl StoreArgs {
     }
 
     pub async fn check(&self) -> Result<()> {
-        Ok(self.impatient()?.check().await?)
+        Ok(self.with_short_timeouts()?.check().await?)
     }
 
     pub async fn check_read_only(&self) -> Result<()> {
-        Ok(self.impatient()?.check_read_only().await?)
+        Ok(self.with_short_timeouts()?.check_read_only().await?)
     }
 
-    /// The role of `gc` or `verify` may be limited to some topics' folders. The run itself tells if those are denied.
+    /// Checks that the store answers, and ignores a denial. The role of `gc` or `verify` may be limited to some topics'
+    /// folders, and the run itself reports if those are denied.
     pub async fn check_reachable(&self) -> Result<()> {
-        match self.impatient()?.check_read_only().await {
+        match self.with_short_timeouts()?.check_read_only().await {
             Err(error) if error.kind() == ErrorKind::Denied => Ok(()),
             checked => Ok(checked?),
         }
     }
 
-    /// A transfer rides out an outage. At the start, someone is waiting to hear of a wrong address.
-    pub fn impatient(&self) -> Result<PayloadStore> {
+    /// Builds the store with short timeouts. A transfer should outlast an outage, but a wrong address should be
+    /// reported quickly.
+    pub fn with_short_timeouts(&self) -> Result<PayloadStore> {
         Ok(self.builder()?.retry_for(Duration::from_secs(2)).stall_timeout(Duration::from_secs(10)).build()?)
     }
 }

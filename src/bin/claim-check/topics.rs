@@ -12,11 +12,11 @@ use crate::output::{Output, describe, note, printable};
 #[derive(Args)]
 #[command(next_help_heading = "Kafka")]
 pub struct TopicsArgs {
-    /// A topic. Give it again for more
+    /// The topic. Repeat the option for more topics
     #[arg(short, long = "topic", value_name = "TOPIC", required_unless_present = "all_topics")]
     pub topics: Vec<String>,
 
-    /// Every topic that has a folder in the store
+    /// Select every topic that has a folder in the store
     #[arg(long)]
     pub all_topics: bool,
 
@@ -25,7 +25,7 @@ pub struct TopicsArgs {
 }
 
 impl TopicsArgs {
-    /// The topic, if the run has just one. Its report then has no line for each topic.
+    /// Returns the topic if the run has only one. The report then has no line per topic.
     pub fn single(&self) -> Option<&str> {
         self.topics.first().map(String::as_str).filter(|_| self.topics.len() == 1 && !self.all_topics)
     }
@@ -37,7 +37,7 @@ impl TopicsArgs {
         topics.fold(first, add)
     }
 
-    /// A single topic that must exist is checked at once, to fail soon and with the cause.
+    /// Connects to the cluster. A single topic that must exist is checked at once, to fail early with the cause.
     pub async fn connect(&self, must_exist: bool) -> Result<Cluster> {
         let cluster = kafka::connect(&self.cluster.config(&[])?).await?;
         if let Some(topic) = self.single().filter(|_| must_exist) {
@@ -48,7 +48,8 @@ impl TopicsArgs {
 }
 
 pub async fn print_refused(output: &mut Output, topic: &str, error: &Error) -> Result<()> {
-    let (kind, cause) = (format!("{:?}", error.kind()), describe(error));
+    let kind = format!("{:?}", error.kind());
+    let cause = describe(error);
     let json = json!({ "topic": topic, "status": "refused", "kind": kind, "error": cause });
     output.report(&format!("{topic}\trefused: {}", printable(&cause)), json).await
 }

@@ -51,7 +51,8 @@ impl Verify {
                     print_faults(&mut output, &verified.faults).await?;
                     if !is_single {
                         let (text, mut json) = summary(&[verified]);
-                        (json["topic"], json["status"]) = (json!(topic), json!("checked"));
+                        json["topic"] = json!(topic);
+                        json["status"] = json!("checked");
                         output.report(&format!("{topic}\t{text}"), json).await?;
                     }
                 }
@@ -59,7 +60,8 @@ impl Verify {
         }
         print_gone(&mut output, &report).await?;
 
-        let (all, refused) = (Vec::from_iter(report.topics.values().flatten()), count_refused(&report));
+        let all = Vec::from_iter(report.topics.values().flatten());
+        let refused = count_refused(&report);
         let (mut text, mut json) = summary(&all);
         if !is_single {
             text = format!("In all, {text}. {refused} of {} topics were refused", report.topics.len());
@@ -73,7 +75,8 @@ impl Verify {
 
 async fn print_faults(output: &mut Output, faults: &[Fault]) -> Result<()> {
     for Fault { topic, partition, offset, error, .. } in faults {
-        let (kind, reason) = (format!("{:?}", error.kind()), error.to_string());
+        let kind = format!("{:?}", error.kind());
+        let reason = error.to_string();
         let text = format!("{}\t{kind}\t{}", position(topic, *partition, *offset), printable(&reason));
         let json = json!({ "topic": topic, "partition": partition, "offset": offset, "kind": kind, "error": reason });
         output.report(&text, json).await?;

@@ -1,7 +1,7 @@
 //! S3 credentials from profiles and SSO, through the AWS SDK's provider chain.
 //!
-//! object_store's own sources keep their place: keys, a web identity, a container's role, the instance's role.
-//! `AWS_PROFILE` comes after keys alone. The default profile comes last.
+//! object_store's own sources keep their order: access keys, a web identity, a container's role, the instance's role.
+//! `AWS_PROFILE` ranks second, after access keys. The default profile ranks last.
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,11 +36,11 @@ pub(super) const ALTERNATIVES: Alternatives = &[
 ];
 
 const RENEW_BEFORE: Duration = Duration::from_secs(5 * 60);
-/// Keys in a file state no expiry, and are renewed by whoever wrote them.
+/// Keys in a file have no expiry, and another program may replace them, so the file is read again this often.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(60);
 const INSTANCE_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 
-/// Leaves the builder as it is, unless a profile may supply the credentials.
+/// Adds a credential provider if a profile may supply the credentials. Otherwise returns the builder unchanged.
 pub(super) fn with_profiles(mut builder: AmazonS3Builder, settings: &Settings<Key>) -> Result<AmazonS3Builder> {
     let setting = |key: Key| settings.iter().filter(|(name, _)| *name == key).map(|(_, value)| value.clone()).last();
     let has_any = |keys: &[Key]| keys.iter().any(|key| setting(*key).is_some());
@@ -49,9 +49,10 @@ pub(super) fn with_profiles(mut builder: AmazonS3Builder, settings: &Settings<Ke
     if has_any(&[Key::AccessKeyId, Key::SecretAccessKey]) || (!is_named && has_any(&roles)) {
         return Ok(builder);
     }
-    let (profiles, mut instance_role) = (read_profiles(), None);
+    let profiles = read_profiles();
+    let mut instance_role = None;
     if is_named {
-        // The SDK would go on to the instance's role in silence.
+        // For an unknown profile, the SDK would silently fall back to the instance's role.
         let name = profile_name();
         let profile = profiles.as_ref().and_then(|profiles| profiles.get_profile(&name)).ok_or_else(|| {
             Error::invalid(format!("AWS_PROFILE is {name:?}, and the AWS files lack that profile or cannot be parsed"))
@@ -69,14 +70,14 @@ pub(super) fn with_profiles(mut builder: AmazonS3Builder, settings: &Settings<Ke
         let brief = RetryConfig { max_retries: 1, ..RetryConfig::default() };
         instance_role = builder.clone().with_retry(brief).build().ok().map(|client| client.credentials().clone());
     }
-    let (region, metadata_endpoint) = (builder.get_config_value(&Key::Region), setting(Key::MetadataEndpoint));
-    let (is_on_instance, cached) = Default::default();
+    let region = builder.get_config_value(&Key::Region);
+    let metadata_endpoint = setting(Key::MetadataEndpoint);
     Ok(builder.with_credentials(Arc::new(Provider {
         instance_role,
-        is_on_instance,
+        is_on_instance: OnceCell::new(),
         region,
         metadata_endpoint,
-        cached,
+        cached: Mutex::default(),
     })))
 }
 
@@ -88,19 +89,19 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// `None` for files that cannot be parsed. The SDK reads them without waiting, though the call is async.
+/// Reads the AWS profiles, or returns `None` if the files cannot be parsed. The SDK's call is async, but never waits.
 fn read_profiles() -> Option<ProfileSet> {
     let (files, environment, locations) = Default::default();
     aws_config::profile::load(&files, &environment, &locations, None).now_or_never()?.ok()
 }
 
 struct Provider {
-    /// It is used if it answers at the first request.
+    /// The instance's role. It is used if it supplies credentials on the first request.
     instance_role: Option<AwsCredentialProvider>,
     is_on_instance: OnceCell<bool>,
     region: Option<String>,
     metadata_endpoint: Option<String>,
-    /// With their expiry. The SDK's chain has no cache of its own.
+    /// The credentials and their expiry. The SDK's chain has no cache of its own.
     cached: Mutex<Option<(Arc<AwsCredential>, SystemTime)>>,
 }
 
@@ -120,7 +121,8 @@ impl CredentialProvider for Provider {
 }
 
 impl Provider {
-    /// A new one each time, because a chain tells only once why a profile is wrong, and never reads it again.
+    /// Builds a new provider chain. One is not reused, because it reports a bad profile only once and never rereads the
+    /// files.
     async fn chain(&self) -> DefaultCredentialsChain {
         let region = Region::new(self.region.clone().unwrap_or_else(|| "us-east-1".into()));
         let mut chain = DefaultCredentialsChain::builder().region(region).profile_name(&profile_name());
@@ -157,7 +159,8 @@ impl fmt::Debug for Provider {
     }
 }
 
-/// A server that hands out credentials may come back. A wrong profile or an expired login will not mend itself.
+/// Converts the SDK's error. An unreachable credential server is transient, but a bad profile or an expired login is
+/// not.
 fn failed(error: &CredentialsError) -> object_store::Error {
     let profile = profile_name();
     let why = Vec::from_iter(causes(error).map(ToString::to_string)).join(": ");

@@ -1,6 +1,7 @@
-//! Sending a late request a second time, and taking the first good answer.
+//! Request hedging: a late request is sent a second time, and the first good response is used.
 //!
-//! The two copies share their body, and the loser is dropped before its answer is read. So a hedge takes no memory.
+//! Both requests share one body, and the slower one is dropped before its response is read. So a hedge takes no extra
+//! memory.
 
 use std::pin::pin;
 use std::time::Instant;
@@ -31,7 +32,8 @@ impl Hedging {
     }
 
     async fn race(&self, request: &HttpRequest, class: Class) -> Answer {
-        let (started, mut first) = (Instant::now(), pin!(self.attempt(request, class)));
+        let started = Instant::now();
+        let mut first = pin!(self.attempt(request, class));
         loop {
             let Some(delay) = self.timings.lock().delay(class) else { return first.await };
             if let Ok(answer) = tokio::time::timeout(delay, &mut first).await {
@@ -81,9 +83,11 @@ impl HttpService for Hedging {
     }
 }
 
-/// `None` for a request that is not harmless to repeat, or whose second copy would be refused because of the first.
+/// Classifies a request for hedging. Returns `None` if it is not safe to repeat, or if the first request would make the
+/// second one fail.
 fn class_of(request: &HttpRequest) -> Option<Class> {
-    let (headers, query) = (request.headers(), request.uri().query());
+    let headers = request.headers();
+    let query = request.uri().query();
     let range_len = || {
         let (first, last) = headers.get(RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
         last.parse::<usize>().ok()?.checked_sub(first.parse().ok()?)

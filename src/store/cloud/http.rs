@@ -1,6 +1,6 @@
-//! The layer below object_store's retries, where each attempt and each whole answer can be seen.
+//! An HTTP layer below object_store's retries, which sees each attempt and its whole response.
 //!
-//! object_store retries by status alone, and takes some good answers for errors. This puts both right.
+//! object_store retries by HTTP status alone, and treats some successful responses as errors. This layer corrects both.
 
 use async_trait::async_trait;
 use http::{Method, StatusCode};
@@ -49,7 +49,8 @@ impl HttpService for Interpreting {
         let text = String::from_utf8_lossy(&body);
         let refusal = Refusal::new(status.as_u16(), &text);
         if status.is_success() && !Refusal::is_error_document(&text) {
-            // Either word anywhere, as in a key, passes for a failure. An XML parser reads these the same.
+            // object_store treats a body with either word in it as a failure, even if the word is part of a key.
+            // Escaping one letter hides the word without changing what an XML parser reads.
             let text = text.replace("InternalError", "Internal&#69;rror").replace("SlowDown", "Slow&#68;own");
             return Ok(HttpResponse::from_parts(head, text.into()));
         }
@@ -61,13 +62,13 @@ impl HttpService for Interpreting {
     }
 }
 
-/// object_store retries the first of these kinds for any request, and never the second.
+/// Wraps an error response. object_store retries `Request` errors for any request, and never retries `Unknown` ones.
 fn refuse(refusal: Refusal) -> HttpError {
     let may_pass = refusal.kind() == ErrorKind::Unavailable;
     HttpError::new(if may_pass { HttpErrorKind::Request } else { HttpErrorKind::Unknown }, refusal)
 }
 
-/// A HEAD succeeds for an object that a GET is refused.
+/// Detects an archived object from the headers, because HEAD succeeds for an object that GET would refuse.
 fn is_archived(response: &HttpResponse) -> bool {
     let is_restored = header(response, "x-amz-restore").is_some_and(|it| it.contains(r#"ongoing-request="false""#));
     let is_in_archive_class = matches!(header(response, "x-amz-storage-class"), Some("GLACIER" | "DEEP_ARCHIVE"));

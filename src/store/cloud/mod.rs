@@ -21,7 +21,7 @@ use super::backend::{Clients, Options};
 use crate::{Error, Result};
 use settings::Settings;
 
-/// object_store's three builders have the same methods, and no trait in common.
+/// Configures a client builder. It is a macro because object_store's three builders share no trait.
 macro_rules! configure {
     ($builder:expr, $url:expr, $settings:expr, $options:expr) => {{
         let builder = $builder
@@ -45,7 +45,7 @@ macro_rules! build {
 #[cfg(feature = "s3")]
 pub(super) fn s3(url: &Url, options: &Options) -> Result<Clients> {
     let settings = Settings::read("AWS_", &options.named, aws::ALTERNATIVES)?;
-    // A signed body would be hashed a second time, on an async thread. Ours is checked end to end.
+    // Signing the body would hash it a second time, on a runtime thread. The reference's checksum already covers it.
     let builder = object_store::aws::AmazonS3Builder::new().with_unsigned_payload(true);
     let builder = configure!(builder, url, settings, options);
     match options.s3_credentials.clone() {
@@ -70,7 +70,7 @@ pub(super) fn azure(url: &Url, options: &Options) -> Result<Clients> {
         ],
     ];
     let settings = Settings::read("AZURE_", &options.named, ALTERNATIVES)?;
-    // The one variable of managed identities that object_store reads and that has no prefix.
+    // object_store reads this variable for managed identities, and it is the only one without the `AZURE_` prefix.
     let identity = std::env::var("IDENTITY_ENDPOINT").into_iter();
     let builder = identity.fold(object_store::azure::MicrosoftAzureBuilder::new(), |it, url| it.with_msi_endpoint(url));
     build!(configure!(builder, url, settings, options), url)
@@ -90,7 +90,8 @@ pub(super) fn gcs(url: &Url, options: &Options) -> Result<Clients> {
 }
 
 fn clients(store: Arc<impl ObjectStore + PaginatedListStore + Signer>) -> Clients {
-    let (objects, pages) = (store.clone(), store.clone());
+    let objects = store.clone();
+    let pages = store.clone();
     let sign = move |path, expires| {
         let store = store.clone();
         async move { store.signed_url(::http::Method::GET, &path, expires).await }.boxed()

@@ -1,7 +1,8 @@
 //! Whether a part of an upload may be sent twice.
 //!
-//! A late copy replaces the part, and the upload cannot be completed if that changes its ETag. It does under SSE-KMS.
-//! So parts are hedged only once the store has shown that a part's ETag is the MD5 of its bytes.
+//! A duplicate request that arrives late replaces the part. If that changes the part's ETag, as it does under SSE-KMS,
+//! the upload cannot be completed. So parts are hedged only after the store has shown that a part's ETag is the MD5 of
+//! its bytes.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,11 +18,12 @@ use crate::task;
 pub(super) struct PartSafety {
     is_sampled: AtomicBool,
     etag_was_md5: AtomicBool,
-    /// A bucket's default can change at any time. The answer that starts an upload then tells.
+    /// A bucket's default encryption can change at any time. The response that starts an upload then shows it.
     has_seen_encryption: AtomicBool,
 }
 
-/// Azure's blocks do not count: they are committed by their ids, which a second copy keeps.
+/// Returns whether the request uploads a part. Azure's blocks do not count, because they are committed by their ids,
+/// which a duplicate does not change.
 pub(super) fn is_part(request: &HttpRequest) -> bool {
     request.uri().query().is_some_and(|query| query.contains("partNumber="))
 }
@@ -31,7 +33,8 @@ impl PartSafety {
         self.etag_was_md5.load(Ordering::Relaxed) && !self.has_seen_encryption.load(Ordering::Relaxed)
     }
 
-    /// The ETag to [`compare`](Self::compare), for the first part that is stored.
+    /// Checks a response for signs of encryption. For the first part that is stored, returns the ETag to
+    /// [`compare`](Self::compare).
     pub(super) fn observe(&self, request: &HttpRequest, response: &HttpResponse) -> Option<String> {
         let has_own_key = header(response, "x-amz-server-side-encryption-customer-algorithm").is_some();
         if has_own_key || header(response, "x-amz-server-side-encryption").is_some_and(|kind| kind != "AES256") {

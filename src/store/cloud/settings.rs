@@ -7,19 +7,21 @@ use url::Url;
 
 use crate::{Error, Result};
 
-/// For each choice, such as the endpoint or the credentials, the ways to make it. Each way is a list of settings.
+/// Lists the alternative ways to configure each thing, such as the endpoint or the credentials. Each way is a list of
+/// setting names.
 pub(super) type Alternatives = &'static [&'static [&'static [&'static str]]];
 
-/// Of two with one key, the later counts.
+/// Settings from the environment and from options. If a key occurs twice, the later value wins.
 pub(super) struct Settings<K> {
     variables: Vec<(K, String)>,
     options: Vec<(K, String)>,
 }
 
 impl<K: FromStr + AsRef<str>> Settings<K> {
-    /// An option silences the variable of its name, and those that would make the same choice in another way.
+    /// Merges the options with the environment. An option overrides the variable of the same name, and any variable
+    /// that configures the same thing in an alternative way.
     ///
-    /// Only the options must all be known.
+    /// An unknown option is an error. An unknown variable is ignored.
     pub(super) fn read(prefix: &str, options: &[(String, String)], alternatives: Alternatives) -> Result<Self> {
         let key = |name: &str| name.trim().to_ascii_lowercase().parse::<K>().ok();
         let known = |(name, value): &(String, String)| match key(name) {
@@ -27,16 +29,17 @@ impl<K: FromStr + AsRef<str>> Settings<K> {
             None => Err(Error::invalid(format!("unknown store option {name:?}"))),
         };
         let given = options.iter().map(known).collect::<Result<Vec<_>>>()?;
-        let is_outranked = |variable: &K| {
-            let outranks = |(option, value): &(K, String)| {
-                let (option, variable) = (option.as_ref(), variable.as_ref());
+        let is_overridden = |variable: &K| {
+            let overrides = |(option, value): &(K, String)| {
+                let option = option.as_ref();
+                let variable = variable.as_ref();
                 option == variable
-                    || (!value.eq_ignore_ascii_case("false") && are_rivals(option, variable, alternatives))
+                    || (!value.eq_ignore_ascii_case("false") && are_alternatives(option, variable, alternatives))
             };
-            given.iter().any(outranks)
+            given.iter().any(overrides)
         };
         let variables = std::env::vars_os().filter_map(|(name, value)| {
-            let key = key(name.to_str().filter(|name| name.starts_with(prefix))?).filter(|key| !is_outranked(key))?;
+            let key = key(name.to_str().filter(|name| name.starts_with(prefix))?).filter(|key| !is_overridden(key))?;
             Some(checked(key, value.to_str().filter(|value| !value.trim().is_empty())?))
         });
         Ok(Self { variables: variables.collect::<Result<_>>()?, options: given })
@@ -53,21 +56,23 @@ impl<K: FromStr + AsRef<str>> Settings<K> {
 
     pub(super) fn client_options(&self) -> ClientOptions {
         let asks_for_http = |(key, value): &(K, String)| is_endpoint(key.as_ref()) && value.starts_with("http://");
-        // The default limit on a whole request ends slow and healthy transfers. Ours watch for a stall instead.
+        // The default request timeout would end slow but healthy transfers. This crate's timeouts detect stalls
+        // instead.
         ClientOptions::new().with_timeout_disabled().with_allow_http(self.iter().any(asks_for_http))
     }
 }
 
-fn are_rivals(option: &str, variable: &str, alternatives: Alternatives) -> bool {
+fn are_alternatives(option: &str, variable: &str, alternatives: Alternatives) -> bool {
     alternatives.iter().any(|ways| {
         let way_of = |name| ways.iter().position(|way| way.contains(&name));
         way_of(option).zip(way_of(variable)).is_some_and(|(option, variable)| option != variable)
     }) || (variable == "aws_session_token" && ["aws_access_key_id", "aws_secret_access_key"].contains(&option))
 }
 
-/// object_store puts these values in requests as they are, and panics on one that does not fit there.
+/// Validates a setting. object_store puts these values into requests unchecked, and panics on an invalid one.
 fn checked<K: AsRef<str>>(key: K, value: &str) -> Result<(K, String)> {
-    let (name, value) = (key.as_ref(), value.trim());
+    let name = key.as_ref();
+    let value = value.trim();
     let is_server = |url: Url| ["http", "https"].contains(&url.scheme()) && url.password().is_none();
     let is_one_word = value.bytes().all(|byte| byte.is_ascii_graphic());
     if is_endpoint(name) && !(is_one_word && Url::parse(value).is_ok_and(is_server)) {

@@ -1,14 +1,14 @@
-//! When a request counts as late, and whether another hedge can be afforded. No I/O, and no clock.
+//! Decides when a request is late, and whether another hedge is allowed. It does no I/O and reads no clock.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 const SAMPLES: usize = 64;
 const MIN_SAMPLES: usize = 8;
-/// Below this, lateness is this machine's scheduling and not the store's.
+/// A shorter delay is more likely due to this machine's scheduling than to the store.
 const MIN_DELAY: Duration = Duration::from_millis(25);
 
-/// One hedge costs this many answers, which keeps them under 5% of the requests.
+/// One hedge is allowed per this many responses, which keeps hedges under 5% of the requests.
 const ANSWERS_PER_HEDGE: u32 = 25;
 const MAX_SAVED: u32 = 8 * ANSWERS_PER_HEDGE;
 
@@ -16,18 +16,18 @@ const MAX_SAVED: u32 = 8 * ANSWERS_PER_HEDGE;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Class {
     pub(super) is_write: bool,
-    /// The power of two of the size. Everything up to 128 KiB is alike.
+    /// The base-2 logarithm of the size. All sizes up to 128 KiB share one class.
     magnitude: u32,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Timings {
     recent: HashMap<Class, Recent>,
-    /// The answers that have not been spent on hedges.
+    /// The number of responses that have not yet been spent on hedges.
     saved: u32,
-    /// When the latest request to be answered on time was sent.
+    /// The send time of the latest request that was answered on time.
     healthy_at: Option<Instant>,
-    /// When a hedge was last sent that has not been seen to help.
+    /// The send time of the latest hedge that is not yet known to have helped.
     unproven_at: Option<Instant>,
 }
 
@@ -44,12 +44,13 @@ impl Class {
 }
 
 impl Timings {
-    /// After how long a request is late. `None` until enough have been answered.
+    /// Returns the delay after which a request is late, or `None` until there are enough samples.
     pub(super) fn delay(&self, class: Class) -> Option<Duration> {
         self.recent.get(&class)?.delay
     }
 
-    /// A hedge helps only if the store is well. Unless a later request shows that, just one hedge is sent to find out.
+    /// Returns whether a hedge may be sent, and charges for it. A hedge helps only if the store is healthy. Unless a
+    /// later request has shown that it is, only one hedge is sent, as a probe.
     pub(super) fn try_hedge(&mut self, sent: Instant, now: Instant) -> bool {
         let is_well = self.unproven_at.is_none() || self.healthy_at >= self.unproven_at.max(Some(sent));
         let is_granted = is_well && self.saved >= ANSWERS_PER_HEDGE;
@@ -65,7 +66,8 @@ impl Timings {
     }
 
     pub(super) fn answered(&mut self, class: Class, sent: Instant, now: Instant) {
-        let (recent, took) = (self.recent.entry(class).or_default(), now - sent);
+        let recent = self.recent.entry(class).or_default();
+        let took = now - sent;
         if recent.delay.is_some_and(|delay| took < delay) {
             self.healthy_at = self.healthy_at.max(Some(sent));
         }
@@ -73,7 +75,7 @@ impl Timings {
         self.saved = MAX_SAVED.min(self.saved + 1);
     }
 
-    /// More requests would make it worse.
+    /// Suspends hedging, because more requests would make the throttling worse.
     pub(super) fn throttled(&mut self) {
         self.saved = 0;
     }
@@ -85,7 +87,7 @@ impl Recent {
         self.durations.push_front(took);
         let mut sorted = Vec::from(self.durations.clone());
         sorted.sort_unstable();
-        // Half as long again as all but the slowest eighth took.
+        // The delay is 1.5 times the 87.5th percentile.
         self.delay = (sorted.len() >= MIN_SAMPLES).then(|| MIN_DELAY.max(sorted[sorted.len() * 7 / 8 - 1] * 3 / 2));
     }
 }

@@ -10,10 +10,10 @@ use age::{Decryptor, Encryptor};
 
 use super::{BlockingReader, Layer};
 
-/// Ours are a few hundred bytes. age would buffer a header of any length.
+/// This crate's headers are a few hundred bytes. Without a limit, age would buffer a header of any length.
 const MAX_HEADER_SIZE: u64 = 16 << 10;
 
-/// The writer, and the key that opens what it writes.
+/// Returns an encrypting writer, and the key that decrypts its output.
 pub(super) fn writer(below: Box<dyn Layer>) -> io::Result<(Box<dyn Layer>, String)> {
     #[allow(deprecated, reason = "older stock tools cannot open post-quantum keys, and no recipient is published")]
     let identity = Identity::generate();

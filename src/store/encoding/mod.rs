@@ -1,6 +1,6 @@
 //! Compression and encryption of stored objects.
 //!
-//! The codecs are blocking readers and writers. They run off the async threads, a chunk at a time.
+//! The codecs are blocking readers and writers. They run on blocking threads, one chunk at a time.
 
 #[cfg(feature = "encryption")]
 mod age;
@@ -42,7 +42,7 @@ struct Output(std::sync::Arc<parking_lot::Mutex<Chunk>>);
 
 #[cfg_attr(not(feature = "zstd"), allow(dead_code))]
 pub(super) struct Encoder {
-    /// What to apply, until the first chunk has settled it.
+    /// Whether compression and encryption were requested. It is taken when the first chunk decides the encoding.
     wanted: Option<(bool, bool)>,
     len: Option<u64>,
     encoding: Encoding,
@@ -53,11 +53,17 @@ pub(super) struct Encoder {
 
 impl Encoder {
     pub(super) fn new(compress: bool, encrypt: bool, len: Option<u64>) -> Self {
-        let (encoding, output, pool) = Default::default();
-        Self { wanted: Some((compress, encrypt)), len, encoding, stack: None, output, pool }
+        Self {
+            wanted: Some((compress, encrypt)),
+            len,
+            encoding: Encoding::default(),
+            stack: None,
+            output: Output::default(),
+            pool: Pool::default(),
+        }
     }
 
-    /// What to store for this chunk. It blocks.
+    /// Encodes a chunk and returns the bytes to store. It blocks.
     pub(super) fn encode(&mut self, chunk: Bytes) -> Result<Bytes> {
         if let Some((compress, encrypt)) = self.wanted.take().filter(|wanted| *wanted != (false, false)) {
             self.start(compress, encrypt, &chunk).map_err(failed)?;
@@ -65,7 +71,7 @@ impl Encoder {
         let Some(stack) = &mut self.stack else { return Ok(chunk) };
         stack.write_all(&chunk).map_err(failed)?;
 
-        // A part holds its pieces whole, so a piece that shrank must not keep a chunk's worth of memory.
+        // A part keeps each buffer alive in full. Copy output that shrank, so that it does not pin a whole chunk.
         let mut output = self.output.0.lock();
         if output.len() < chunk.len() - chunk.len() / 8 {
             let stored = Bytes::copy_from_slice(&output);
@@ -76,7 +82,7 @@ impl Encoder {
         Ok(Bytes::from_owner(mem::replace(&mut *output, next)))
     }
 
-    /// The last bytes to store, and what was applied.
+    /// Returns the last bytes to store, and the encoding that was applied.
     pub(super) async fn finish(self) -> Result<(Bytes, Encoding)> {
         let Some(stack) = self.stack else { return Ok((Bytes::new(), self.encoding)) };
         task::blocking(move || stack.finish()).await?.map_err(failed)?;
@@ -126,7 +132,7 @@ fn failed(error: io::Error) -> Error {
 
 pub(crate) type BlockingReader = Box<dyn BufRead + Send>;
 
-/// Undoes the reference's encoding. It stops one byte past the declared size, whatever the object inflates to.
+/// Decodes an object. It stops one byte past the declared size, however large the object would inflate.
 pub(super) fn decode(stored: Chunks, reference: &Reference) -> Chunks {
     if reference.encoding.is_plain() {
         return stored;
@@ -150,7 +156,7 @@ pub(crate) fn transform(
     stream::once(open)
         .map_ok(|reader| stream::try_unfold((reader, Pool::default()), read_chunk))
         .try_flatten()
-        // A failure of the store comes through the codecs unchanged. Any other is the object's fault.
+        // An error of the store passes through the codecs unchanged. Any other error means that the object is corrupt.
         .map_err(move |error: io::Error| error.downcast().unwrap_or_else(|error| corrupt(&uri, error)))
         .boxed()
 }
@@ -166,7 +172,7 @@ async fn read_chunk((mut reader, pool): Decoding) -> io::Result<Option<(Chunk, D
     let read = move || reader.by_ref().take(wanted).read_to_end(&mut chunk).map(|_| (chunk, reader));
     let (chunk, mut reader) = task::blocking(read).await??;
     if (chunk.len() as u64) < wanted {
-        // Asked again after its end, a decoder may look for another frame.
+        // If it is read again after its end, a decoder may look for another frame.
         reader.set_limit(0);
     }
     Ok((!chunk.is_empty()).then_some((chunk, (reader, pool))))

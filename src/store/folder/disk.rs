@@ -1,4 +1,5 @@
-//! A store on a filesystem. object_store will not do here: it follows links, and hides temporary files.
+//! Lists and deletes files in a store on a filesystem. It does not use object_store, which follows symbolic links and
+//! hides temporary files.
 
 use std::io::ErrorKind::{DirectoryNotEmpty, NotFound, PermissionDenied, ReadOnlyFilesystem};
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ const ENTRIES_PER_TRIP: usize = 1000;
 
 #[derive(Clone)]
 pub(super) struct Disk {
-    /// Canonical. The user chose it, so links on the way there are followed.
+    /// The canonical base path. The user chose it, so symbolic links within it are followed.
     base: PathBuf,
 }
 
@@ -28,9 +29,10 @@ impl Disk {
         Ok(disk)
     }
 
-    /// The regular files in `folder`, and in those below it that `enter` accepts, with their sizes.
+    /// Lists the regular files and their sizes, in `folder` and in the subfolders that `enter` accepts.
     pub(super) fn list(&self, folder: &Path, enter: fn(&Path) -> bool) -> BoxStream<'static, Result<(Path, u64)>> {
-        let (disk, also_disk) = (self.clone(), self.clone());
+        let disk = self.clone();
+        let also_disk = self.clone();
         let may_enter = move |entry: &DirEntry| also_disk.relative(entry).is_some_and(|folder| enter(&folder));
         let entries = self.walk(folder).into_iter().filter_entry(move |e| !e.file_type().is_dir() || may_enter(e));
         let files = entries.filter_map(move |entry| {
@@ -49,10 +51,12 @@ impl Disk {
     }
 
     pub(super) async fn subfolders(&self, folder: &Path) -> Result<Vec<Path>> {
-        let (disk, entries, is_base) = (self.clone(), self.walk(folder).max_depth(1), folder.is_root());
+        let disk = self.clone();
+        let entries = self.walk(folder).max_depth(1);
+        let is_base = folder.is_root();
         task::blocking(move || {
             let entries = entries.into_iter().map(unless_gone).collect::<Result<Vec<_>>>()?;
-            // A link in the place of a topic's folder is listed, so that opening it can say why it is refused.
+            // A symbolic link in place of a topic's folder is listed, so that opening it reports why it is refused.
             let is_folder = |entry: &&DirEntry| entry.file_type().is_dir() || (is_base && entry.path().is_dir());
             let folders = entries.iter().flatten().filter(is_folder);
             Ok(folders.filter_map(|entry| disk.relative(entry)).collect())
@@ -70,10 +74,10 @@ impl Disk {
         task::blocking(move || disk.remove(&folder, fs::remove_dir)).await?
     }
 
-    /// Whether it was there to remove.
+    /// Removes a file or an empty folder, and returns whether it did.
     fn remove(&self, path: &Path, remove: fn(PathBuf) -> io::Result<()>) -> Result<bool> {
         let path = self.locate(path);
-        // Minutes have passed since the listing, in which a folder may have been moved and linked to.
+        // Since the listing, which may be minutes old, a folder may have been moved and replaced by a link.
         path.parent().map_or(Ok(()), refuse_links)?;
         match remove(path.clone()) {
             Ok(()) => Ok(true),
@@ -90,7 +94,7 @@ impl Disk {
         path.parts().fold(self.base.clone(), |folder, part| folder.join(part.as_ref()))
     }
 
-    /// `None` for a name that no object can have.
+    /// Returns the entry's path relative to the base, or `None` for a name that no object can have.
     fn relative(&self, entry: &DirEntry) -> Option<Path> {
         let relative = entry.path().strip_prefix(&self.base).ok()?.to_str()?;
         Path::parse(relative.replace(std::path::MAIN_SEPARATOR, "/")).ok()
@@ -107,7 +111,7 @@ fn refuse_links(folder: &std::path::Path) -> Result<()> {
     }
 }
 
-/// Producers rename their files while the walk goes on.
+/// Ignores an entry that has disappeared, because producers rename their files during the walk.
 fn unless_gone<T>(step: walkdir::Result<T>) -> Result<Option<T>> {
     match step.map_err(io::Error::from) {
         Ok(found) => Ok(Some(found)),

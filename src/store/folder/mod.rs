@@ -1,4 +1,4 @@
-//! One topic's folder in a store: the files in it that are ours, and removing them.
+//! Lists and deletes the files that this crate wrote in one topic's folder.
 
 mod disk;
 mod notes;
@@ -19,7 +19,7 @@ use disk::Disk;
 pub(crate) use notes::Writer;
 use pages::Depth;
 
-/// Every path here is relative to the store's base.
+/// One topic's folder. All paths are relative to the store's base.
 pub(crate) struct Folder {
     store: PayloadStore,
     path: Path,
@@ -29,12 +29,12 @@ pub(crate) struct Folder {
 enum Backend {
     Disk(Disk),
     Hdfs,
-    /// It has neither folders nor temporary files.
+    /// A bucket has neither folders nor temporary files.
     Bucket,
 }
 
-/// A file that a producer wrote.
-pub(crate) enum File {
+/// A file in a topic's folder that this crate wrote.
+pub(crate) enum FolderEntry {
     Object {
         id: ObjectId,
         size: u64,
@@ -47,11 +47,11 @@ pub(crate) enum File {
     },
     Note(Day, Writer),
     /// The marker of an erased object.
-    Marker(ObjectId, Path),
+    ErasureMarker(ObjectId, Path),
 }
 
 impl PayloadStore {
-    /// The names below the base that could be those of topics' folders.
+    /// Lists the folders below the base whose names are legal topic names.
     pub(crate) async fn folder_names(&self) -> Result<Vec<String>> {
         let base = Folder::at(self, Path::ROOT).await?;
         let folders = base.subfolders(&base.path).await?.into_iter().map(String::from);
@@ -64,7 +64,7 @@ impl Folder {
         Self::at(store, topic_folder(topic)?).await
     }
 
-    pub(crate) fn files(&self) -> BoxStream<'_, Result<File>> {
+    pub(crate) fn files(&self) -> BoxStream<'_, Result<FolderEntry>> {
         let listing = match &self.backend {
             Backend::Disk(disk) => disk.list(&self.path, |folder| day_of(folder).is_some()),
             Backend::Hdfs | Backend::Bucket => self.list(&self.path),
@@ -72,7 +72,7 @@ impl Folder {
         listing.try_filter_map(|(path, size)| std::future::ready(Ok(self.recognize(path, size)))).boxed()
     }
 
-    /// Whether it is laid out as this crate lays out a topic's folder.
+    /// Returns whether the folder has a subfolder named after a date, as a topic's folder does.
     pub(crate) async fn has_days(&self) -> Result<bool> {
         Ok(self.subfolders(&self.path).await?.iter().any(|folder| day_of(folder).is_some()))
     }
@@ -81,7 +81,7 @@ impl Folder {
         id.path_in(self.path.clone())
     }
 
-    /// A file that has gone already counts as deleted.
+    /// Deletes files. One that is already gone counts as deleted.
     pub(crate) async fn delete(&self, files: Vec<Path>) -> Result<()> {
         if files.is_empty() {
             return Ok(());
@@ -89,7 +89,8 @@ impl Folder {
         if let Backend::Disk(disk) = &self.backend {
             return disk.remove_files(files).await;
         }
-        let (timeouts, action) = (&self.store.settings().timeouts, format!("cannot delete from {self}"));
+        let timeouts = &self.store.settings().timeouts;
+        let action = format!("cannot delete from {self}");
         let attempt = || async {
             let paths: Vec<_> = files.iter().map(|file| Ok(self.in_client(file))).collect();
             let mut answers = self.store.home().client.delete_stream(stream::iter(paths).boxed());
@@ -132,7 +133,7 @@ impl Folder {
         Ok(Self { store: store.clone(), path, backend })
     }
 
-    /// The path that the store's client knows.
+    /// Converts a path relative to the base to the path that the store's client uses.
     fn in_client(&self, path: &Path) -> Path {
         self.store.home().found_at.path().parts().chain(path.parts()).collect()
     }
@@ -156,16 +157,16 @@ impl Folder {
         files.map_ok(|file| (self.below_base(&file.location), file.size)).boxed()
     }
 
-    fn recognize(&self, path: Path, size: u64) -> Option<File> {
+    fn recognize(&self, path: Path, size: u64) -> Option<FolderEntry> {
         if let Some(id) = ObjectId::from_path(&path) {
-            return Some(File::Object { id, size });
+            return Some(FolderEntry::Object { id, size });
         }
         let erased = path.as_ref().strip_suffix(super::erasure::SUFFIX).and_then(|object| Path::parse(object).ok());
         if let Some(id) = erased.as_ref().and_then(ObjectId::from_path) {
-            return Some(File::Marker(id, path));
+            return Some(FolderEntry::ErasureMarker(id, path));
         }
         if let Some((day, writer)) = Writer::from_note(&path) {
-            return Some(File::Note(day, writer));
+            return Some(FolderEntry::Note(day, writer));
         }
         let (name, attempt) = match self.backend {
             Backend::Disk(_) => path.filename()?.split_once('#')?,
@@ -173,7 +174,7 @@ impl Folder {
             Backend::Bucket => return None,
         };
         let id = ObjectId::from_path(&path.parent()?.join(name))?;
-        attempt.parse::<u64>().is_ok().then_some(File::Temporary { id, size, path })
+        attempt.parse::<u64>().is_ok().then_some(FolderEntry::Temporary { id, size, path })
     }
 
     async fn subfolders(&self, folder: &Path) -> Result<Vec<Path>> {
@@ -197,7 +198,7 @@ impl Folder {
         }
         let is_empty = self.subfolders(&folder).await?.is_empty() && self.list(&folder).try_next().await?.is_none();
         if is_empty {
-            // Not recursive: HDFS refuses if something has appeared in it since.
+            // The delete is not recursive, so HDFS refuses it if a file has appeared since the check.
             self.delete(vec![folder]).await?;
         }
         Ok(is_empty)
@@ -214,7 +215,7 @@ impl fmt::Display for Folder {
     }
 }
 
-/// For a folder named `<topic>/<date>` or `<topic>/<date>/<two hex digits>`.
+/// Returns the date of a folder named `<topic>/<date>` or `<topic>/<date>/<two hex digits>`.
 fn day_of(folder: &Path) -> Option<Day> {
     let is_shard = |name: &str| name.len() == 2 && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     match folder.as_ref().split('/').collect::<Vec<_>>()[..] {

@@ -1,4 +1,4 @@
-//! The notes that say whose folder it is. `docs/format.md` specifies them.
+//! The notes that record which cluster and topic a folder belongs to. `docs/format.md` specifies them.
 
 use std::fmt;
 
@@ -16,14 +16,15 @@ use crate::{ErrorKind, PayloadStore, Result};
 const CLUSTER_NOTE: &str = "_cluster-id";
 const WRITER_NOTE: &str = "_writer.";
 
-/// Kafka's own cluster ids are written as they are.
+/// The characters to escape in a note's name. The cluster ids that Kafka generates contain none of them.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-/// The topic that a day's objects were sent to. Clusters can share an id, and topics a name, but a topic id is random.
+/// Identifies the topic that a day's objects were sent to. Two clusters can share a cluster id and a topic name, so it
+/// includes the topic id, which is random.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Writer {
     pub(crate) cluster_id: String,
-    /// Zero if the brokers give none, or the topic does not exist.
+    /// The topic id. It is zero if the brokers report none, or the topic does not exist.
     pub(crate) topic_id: u128,
 }
 
@@ -47,7 +48,7 @@ impl Writer {
         format!("{WRITER_NOTE}{}.{}", utf8_percent_encode(&self.cluster_id, ESCAPED), self.topic_id_text())
     }
 
-    /// As Kafka's tools print it.
+    /// Formats the topic id as Kafka's tools print it.
     fn topic_id_text(&self) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(self.topic_id.to_be_bytes())
     }
@@ -64,7 +65,7 @@ impl PayloadStore {
         self.put_note(&writer.note(&topic_folder(topic)?, day), PutPayload::new()).await
     }
 
-    /// One attempt: on a full disk, a note must not hold up the deletes that would make room for it.
+    /// Writes a note without retrying. On a full disk, retries would delay the deletes that make room for it.
     async fn put_note(&self, path: &Path, content: PutPayload) -> Result<()> {
         let note = self.home().found_at.join(path);
         let put = self.home().client.put(note.path(), content);
@@ -73,9 +74,10 @@ impl PayloadStore {
 }
 
 impl Folder {
-    /// The id of the cluster that the folder has been noted to belong to.
+    /// Reads the id of the cluster that owns the folder from `_cluster-id`, if that note exists.
     pub(crate) async fn cluster_note(&self) -> Result<Option<String>> {
-        let (timeouts, action) = (&self.store.settings().timeouts, format!("cannot read {self}/{CLUSTER_NOTE}"));
+        let timeouts = &self.store.settings().timeouts;
+        let action = format!("cannot read {self}/{CLUSTER_NOTE}");
         let note = self.in_client(&self.path).join(CLUSTER_NOTE);
         let read = || timeouts.answer(&action, async { self.store.home().client.get(&note).await?.bytes().await });
         match timeouts.retrying(Direction::Consume, read).await {
@@ -102,7 +104,7 @@ impl Folder {
 mod tests {
     use super::*;
 
-    /// Stored names: every later release must read them.
+    /// These names are stored, so every later version must be able to read them.
     #[test]
     fn a_note_is_named_for_its_writer_whatever_the_cluster_id_holds() {
         let day = Day::parse("2026-12-25").unwrap();

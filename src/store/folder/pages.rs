@@ -1,7 +1,7 @@
-//! Listing a bucket that may hold keys which are no paths, such as `notes//readme.txt`.
+//! Lists a bucket that may hold keys which are not valid object_store paths, such as `notes//readme.txt`.
 //!
-//! object_store fails the whole page that has such a key. So the page is halved until the key is alone on it,
-//! and the listing goes on after that key.
+//! object_store fails a whole page if it contains such a key. So the page size is halved until the key is alone on its
+//! page, and the listing continues after that key.
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -12,7 +12,7 @@ use object_store::path::{Error as PathError, Path};
 use super::Folder;
 use crate::Result;
 
-/// The most that S3 gives.
+/// The largest page that S3 returns.
 const PAGE_SIZE: usize = 1000;
 
 pub(super) enum Depth {
@@ -21,7 +21,7 @@ pub(super) enum Depth {
 }
 
 impl Folder {
-    /// `None` if the store's client does not list by pages.
+    /// Lists a folder page by page. Returns `None` if the store's client does not support that.
     pub(super) fn pages(&self, folder: &Path, depth: Depth) -> Option<BoxStream<'_, Result<ListResult>>> {
         let client = self.store.home().paged_client.as_deref()?;
         let prefix: String = self.in_client(folder).parts().map(|part| format!("{}/", part.as_ref())).collect();
@@ -35,14 +35,15 @@ impl Folder {
         Some(pages.boxed())
     }
 
-    /// A page, and the request for the one after it.
+    /// Fetches a page, and returns it with the request for the next one.
     async fn page(
         &self,
         client: &dyn PaginatedListStore,
         prefix: &str,
         mut request: PaginatedListOptions,
     ) -> Result<(ListResult, Option<PaginatedListOptions>)> {
-        let (timeouts, action) = (&self.store.settings().timeouts, self.listing());
+        let timeouts = &self.store.settings().timeouts;
+        let action = self.listing();
         loop {
             let size = request.max_keys.unwrap_or(PAGE_SIZE);
             let answer =
@@ -55,7 +56,7 @@ impl Folder {
                 }
                 Err(error) => error,
             };
-            // A server that ignores the offset would bring the same key for ever.
+            // The offset must advance. A server that ignores it would return the same key forever.
             match offset_after_bad_key(&error).filter(|offset| Some(offset) > request.offset.as_ref()) {
                 Some(_) if size > 1 => request.max_keys = Some(size / 2),
                 Some(offset) => (request.offset, request.page_token) = (Some(offset), None),
