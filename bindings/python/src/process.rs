@@ -1,4 +1,4 @@
-//! What belongs to one process, and must be neither used nor freed after a fork: its threads are gone then.
+//! State that belongs to one process. A forked child lacks the parent's threads, so it must not use or free this state.
 
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
@@ -19,7 +19,7 @@ use crate::operation::Notifier;
 /// Log lines past this are dropped until Python has caught up.
 const MAX_LOG_BYTES: usize = 1 << 20;
 
-/// Not a lock, which another thread could hold at the moment of a fork.
+/// This is an atomic because another thread could be holding a lock at the moment of a fork.
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
 pub(crate) struct Process {
@@ -35,7 +35,7 @@ pub(crate) struct Local<T> {
 }
 
 impl Process {
-    /// The GIL keeps two threads from both starting one.
+    /// Returns this process's state, and creates it on first use. The GIL keeps two threads from both creating it.
     pub(crate) fn get(_: Python<'_>) -> PyResult<&'static Self> {
         if let Some(process) = Self::current() {
             return Ok(process);
@@ -52,7 +52,8 @@ impl Process {
     }
 
     fn current() -> Option<&'static Self> {
-        // SAFETY: the pointer is null, or to a `Process` that was leaked and is only ever shared.
+        // SAFETY: the pointer is null, or `get` took it from a leaked `Box`. That `Process` is never freed, not even in
+        // a forked child, and never borrowed mutably. This `Acquire` pairs with the `Release` that published it.
         unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
     }
 }
@@ -64,7 +65,7 @@ impl<T> Local<T> {
         })
     }
 
-    /// For a value whose drop can block.
+    /// Drops the value on another thread, because dropping it can block.
     pub(crate) fn drop_in_background(&mut self)
     where
         T: Send + 'static,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jni::errors::ThrowRuntimeExAndDefault;
-use jni::objects::{JByteArray, JClass, JString, JValue, ReleaseMode};
+use jni::objects::{JByteArray, JClass, JString, JValue};
 use jni::sys::{jboolean, jint, jlong};
 use jni::{Env, EnvUnowned, jni_sig, jni_str};
 use kafka_claim_check::bytes::Bytes;
@@ -34,6 +34,8 @@ type Result<T> = std::result::Result<T, Failure>;
 /// Defines each native method. A failure or a panic in its body becomes an exception.
 macro_rules! native {
     ($(fn $name:ident($env:pat_param $(, $argument:ident: $type:ty)*) -> $result:ty $body:block)*) => {$(
+        // SAFETY: no other symbol starts with this prefix. The JVM calls the function with the types that the method
+        // of the same name in `Native.java` declares, so the two lists must match. `with_env` catches any panic.
         #[unsafe(export_name = concat!("Java_kafkaclaimcheck_Native_", stringify!($name)))]
         #[allow(non_snake_case)]
         extern "system" fn $name<'a>(mut env: EnvUnowned<'a>, class: JClass<'a> $(, $argument: $type)*) -> $result {
@@ -59,10 +61,8 @@ native! {
     }
 
     fn resembles(env, value: JByteArray<'a>) -> jboolean {
-        // SAFETY: the elements are only read, and no other JNI call is made while they are held.
-        let elements = unsafe { value.get_elements_critical(env, ReleaseMode::NoCopyBack) }?;
-        // SAFETY: `i8` and `u8` have the same layout.
-        Ok(Reference::resembles(unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), elements.len()) }))
+        // The array is copied, because another Java thread could change it while Rust had it borrowed.
+        Ok(bytes(env, &value)?.is_some_and(|value| Reference::resembles(&value)))
     }
 
     fn newSettings(_) -> jlong {
@@ -137,7 +137,7 @@ fn closed() -> Failure {
     Failure::Store(ErrorKind::Closed, "it has been closed".into())
 }
 
-/// Java makes the exception, in the class loader that the call came from.
+/// Throws by calling `Native.fail`, so that the exception's class comes from the caller's class loader.
 fn throw<T: Default>(env: &mut Env<'_>, class: &JClass<'_>, failure: Failure) -> jni::errors::Result<T> {
     let (kind, message) = match failure {
         Failure::Jni(error) => return Err(error),

@@ -2,9 +2,9 @@ package kafkaclaimcheck;
 
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.nio.file.StandardCopyOption;
 import org.apache.kafka.common.KafkaException;
 
 /** Loads the native library out of the jar. */
@@ -20,10 +20,13 @@ final class NativeLibrary {
             if (library == null) {
                 throw new KafkaException("kafka-claim-check.jar has no native library for " + platform + advice);
             }
-            // A JVM loads one file in only one class loader, so each gets a copy.
+            // A JVM lets only one class loader load a given file, so each class loader gets its own copy.
             Path copy = Files.createTempFile("claim-check-", FILE);
             try {
-                Files.copy(library, copy, StandardCopyOption.REPLACE_EXISTING);
+                // Files.copy would replace the file, which only its owner can write, with one that follows the umask.
+                try (OutputStream file = Files.newOutputStream(copy)) {
+                    library.transferTo(file);
+                }
                 System.load(copy.toAbsolutePath().toString());
             } finally {
                 copy.toFile().delete();
