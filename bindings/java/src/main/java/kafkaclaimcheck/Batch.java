@@ -1,10 +1,8 @@
 package kafkaclaimcheck;
 
 import java.util.ArrayDeque;
-import java.util.ArrayList;
 import java.util.Deque;
 import java.util.Iterator;
-import java.util.List;
 import java.util.NoSuchElementException;
 import java.util.function.BiFunction;
 import java.util.function.Function;
@@ -13,9 +11,10 @@ import kafkaclaimcheck.Operation.Input;
 import org.apache.kafka.common.errors.InterruptException;
 
 /**
- * The results of a batch call, in the order of its records. Several payloads move at once, within 128 MiB.
+ * The results of a batch call, in the order of its records. Several payloads are transferred at once, using at most
+ * 128 MiB.
  *
- * <p>It is for one thread, and can be iterated once. Closing it cancels the transfers that are left.
+ * <p>A batch is not thread-safe, and can be iterated only once. Closing it cancels the remaining transfers.
  *
  * @param <R> the type of the records
  */
@@ -30,7 +29,11 @@ public final class Batch<R> implements Iterator<R>, Iterable<R>, AutoCloseable {
     private final Iterator<? extends R> records;
     private final Function<R, Input> input;
     private final BiFunction<R, Body, R> output;
-    private final Deque<R> started = new ArrayDeque<>();
+
+    /** The records that have been taken from the caller's iterator, and have no result yet. */
+    private final Deque<R> window = new ArrayDeque<>();
+
+    /** The transfers of the records in the window, or null if they have not been started. */
     private Operation operation;
 
     Batch(
@@ -53,39 +56,46 @@ public final class Batch<R> implements Iterator<R>, Iterable<R>, AutoCloseable {
 
     @Override
     public boolean hasNext() {
-        return !started.isEmpty() || records.hasNext();
+        return !window.isEmpty() || records.hasNext();
     }
 
     /**
      * Waits for the next record's result.
      *
      * @return the record, checked in or out
-     * @throws ClaimCheckException if that record has failed. The next call goes on with the record after it
+     * @throws ClaimCheckException if that record has failed. The next call continues with the following record
      */
     @Override
     public R next() {
         if (!hasNext()) {
             throw new NoSuchElementException();
         }
-        if (started.isEmpty()) {
-            startWindow();
+        if (operation == null) {
+            fillWindow();
         }
-        boolean isTaken = true;
+        boolean isInterrupted = false;
         try {
-            // Without a deadline: a wait that ends early leaves its result to be taken, and only an interrupt may do
-            // that.
-            Body body = operation.next(Deadline.after(-1));
-            return output.apply(started.element(), body);
+            if (operation == null) {
+                operation =
+                        new Operation(engine, action, window.stream().map(input).toList());
+            }
+            // There is no deadline, because a timeout would fail this record and leave its result for the next one.
+            return output.apply(window.element(), operation.next(Deadline.after(-1)));
         } catch (InterruptException error) {
-            isTaken = false;
+            isInterrupted = true;
+            throw error;
+        } catch (ClaimCheckException error) {
+            throw error;
+        } catch (RuntimeException | Error error) {
+            // This record's result may not have been taken. The next call starts over with the records after it.
+            endOperation();
             throw error;
         } finally {
-            // Whatever else goes wrong, the next result is the next record's.
-            if (isTaken) {
-                started.remove();
+            if (!isInterrupted) {
+                window.remove();
             }
-            if (started.isEmpty()) {
-                close();
+            if (window.isEmpty()) {
+                endOperation();
             }
         }
     }
@@ -97,17 +107,22 @@ public final class Batch<R> implements Iterator<R>, Iterable<R>, AutoCloseable {
         }
     }
 
-    private void startWindow() {
-        List<Input> inputs = new ArrayList<>();
-        List<R> window = new ArrayList<>();
-        for (long bytes = 0; bytes < WINDOW_BYTES && inputs.size() < WINDOW_RECORDS && records.hasNext(); ) {
-            R record = records.next();
-            Input next = input.apply(record);
-            window.add(record);
-            inputs.add(next);
-            bytes += next.value() == null ? 0 : next.value().length;
+    private void endOperation() {
+        close();
+        operation = null;
+    }
+
+    /** If the caller's iterator throws, the records that it has already returned stay in the window. */
+    private void fillWindow() {
+        long bytes = window.stream().mapToLong(this::valueSize).sum();
+        while (bytes < WINDOW_BYTES && window.size() < WINDOW_RECORDS && records.hasNext()) {
+            window.add(records.next());
+            bytes += valueSize(window.getLast());
         }
-        operation = new Operation(engine, action, inputs);
-        started.addAll(window);
+    }
+
+    private long valueSize(R record) {
+        byte[] value = input.apply(record).value();
+        return value == null ? 0 : value.length;
     }
 }

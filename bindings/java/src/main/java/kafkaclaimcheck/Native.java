@@ -4,21 +4,25 @@ import java.lang.ref.Cleaner;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The Rust library. Its objects are named by handles, each of which must be freed. */
+/**
+ * The Rust library. Java refers to its objects by numeric handles, each of which must be freed.
+ *
+ * <p>Each native method must have the same parameter and return types as its function in lib.rs.
+ */
 final class Native {
-    /** What {@link #advance} has found. */
+    /** The results of {@link #advance}. */
     static final int PENDING = 0, UNMARKED = 1, MARKED = 2, END = 3;
 
     static final Logger LOG = LoggerFactory.getLogger("kafkaclaimcheck");
 
-    /** Frees what nobody has closed. Kafka Streams does not close its serdes. */
+    /** Frees the handles of objects that were never closed. Kafka Streams does not close its serdes. */
     static final Cleaner CLEANER = Cleaner.create();
 
     private static boolean isLoaded;
 
     private Native() {}
 
-    /** Not a static initializer, whose failure would name its cause only the first time. */
+    /** Loads the library once. A static initializer would report the cause of a failure only the first time. */
     static synchronized void load() {
         if (!isLoaded) {
             NativeLibrary.load();
@@ -31,7 +35,7 @@ final class Native {
         String lines = takeLog();
         for (String line : lines == null ? new String[0] : lines.split("\n")) {
             String[] words = line.strip().split(" ", 2);
-            switch (words[0]) {
+            switch (words.length == 2 ? words[0] : "") {
                 case "ERROR" -> LOG.error(words[1]);
                 case "WARN" -> LOG.warn(words[1]);
                 case "INFO" -> LOG.info(words[1]);
@@ -40,7 +44,7 @@ final class Native {
         }
     }
 
-    /** The library calls this to throw. */
+    /** The native library calls this to throw an exception. */
     private static void fail(String kind, String message) {
         throw switch (kind) {
             case "Missing" -> new MissingPayloadException(message);
@@ -56,7 +60,7 @@ final class Native {
 
     static native long parseSize(String text);
 
-    /** Whether the value would be taken for a reference if it had no header. */
+    /** Returns whether the value would be taken for a reference if it had no header. */
     static native boolean resembles(byte[] value);
 
     static native long newSettings();
@@ -75,10 +79,10 @@ final class Native {
 
     static native void start(long operation, String action);
 
-    /** Whether an upload has taken the chunk within the time. Null ends the payload. */
+    /** Returns whether the upload accepted the chunk within the timeout. A null chunk ends the payload. */
     static native boolean write(long operation, byte[] chunk, int millis);
 
-    /** Waits for the next result for at most this long. A record's failure is thrown, and the next call goes on. */
+    /** Waits up to the timeout for the next result. It throws a record's failure, and the next call continues. */
     static native int advance(long operation, int millis);
 
     static native byte[] takeValue(long operation);

@@ -3,6 +3,7 @@ package kafkaclaimcheck;
 import java.io.ByteArrayInputStream;
 import java.io.InputStream;
 import java.util.Objects;
+import org.apache.kafka.common.errors.InterruptException;
 
 /** A payload that is downloaded as it is read. */
 final class PayloadStream extends InputStream {
@@ -10,8 +11,8 @@ final class PayloadStream extends InputStream {
     private final Operation download;
     private ByteArrayInputStream chunk = new ByteArrayInputStream(new byte[0]);
 
-    /** Kept, so that a second read does not take a failure for the end. */
-    private ClaimCheckException failure;
+    /** The first failure. Later reads throw it again, so that it is not mistaken for the end of the payload. */
+    private RuntimeException failure;
 
     PayloadStream(Engine engine, Operation download) {
         this.engine = engine;
@@ -42,7 +43,9 @@ final class PayloadStream extends InputStream {
             try {
                 Body next = download.next(engine.deadline());
                 chunk = next == null ? chunk : new ByteArrayInputStream(next.value());
-            } catch (ClaimCheckException error) {
+            } catch (InterruptException error) {
+                throw error;
+            } catch (RuntimeException error) {
                 failure = error;
             }
         }

@@ -14,6 +14,7 @@ import java.net.URLClassLoader;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.FutureTask;
@@ -54,6 +55,54 @@ class PayloadStoreTest {
             }
             assertFalse(batch.hasNext());
             assertTrue(Body.isMarked(polled.get(39).headers()), "the caller's record is as it was");
+        }
+    }
+
+    @Test
+    void aBatchLosesNoRecordWhenItsSourceThrows() {
+        Iterable<ProducerRecord<Integer, byte[]>> source = () -> new Iterator<>() {
+            private int key;
+
+            @Override
+            public boolean hasNext() {
+                return key < 4;
+            }
+
+            @Override
+            public ProducerRecord<Integer, byte[]> next() {
+                if (++key == 3) {
+                    throw new IllegalStateException("this record cannot be read");
+                }
+                return new ProducerRecord<>("t", key, payload(key));
+            }
+        };
+        try (PayloadStore store = new PayloadStore(folder(folder))) {
+            var batch = store.checkInAll(source);
+            assertThrows(IllegalStateException.class, batch::next);
+            List<Integer> keys = new ArrayList<>();
+            batch.forEach(record -> keys.add(record.key()));
+            assertEquals(List.of(1, 2, 4), keys);
+        }
+    }
+
+    @Test
+    void aBatchThatCannotStartFailsEachOfItsRecords() {
+        PayloadStore store = new PayloadStore(folder(folder));
+        var batch = store.checkOutAll(List.of(polled(LARGE), polled(LARGE)));
+        store.close();
+        assertThrows(ClaimCheckException.class, batch::next);
+        assertThrows(ClaimCheckException.class, batch::next);
+        assertFalse(batch.hasNext());
+    }
+
+    @Test
+    void threadsMayShareAnArrayWhileItChanges() {
+        byte[] value = ("{\"text\":\"" + "x".repeat(1_000) + "\"}").getBytes(UTF_8);
+        try (var serde = SerdeTest.<byte[]>serde(folder(folder))) {
+            IntStream.range(0, 2_000).parallel().forEach(round -> {
+                value[500] = (byte) round;
+                assertSame(value, serde.serializer().serialize("t", value));
+            });
         }
     }
 
