@@ -41,6 +41,24 @@ def test_a_cancelled_poll_loses_no_record(topic):
     asyncio.run(main())
 
 
+def test_a_cancelled_read_loses_no_bytes(topic):
+    topic.fill(40 * MIB)
+
+    async def main():
+        async with topic.assigned(aio.Consumer, lazy=True) as consumer:
+            reader, cancelled = (await anext(consumer)).reader(), 0
+            while True:
+                task = asyncio.create_task(reader.read())
+                await asyncio.sleep(0)
+                cancelled += task.cancel()
+                with contextlib.suppress(asyncio.CancelledError):
+                    return await task, cancelled
+
+    received, cancelled = asyncio.run(main())
+    assert len(received) == 40 * MIB and cancelled > 0
+    assert received == payload(40 * MIB)
+
+
 def test_batches_keep_their_order(tmp_path):
     async def main():
         store, records = aio.PayloadStore(tmp_path, threshold=10), [(payload(size), []) for size in range(30)]

@@ -1,6 +1,7 @@
 import gc
 import io
 import logging
+import mmap
 from concurrent.futures import Future, wait
 
 import kafka_claim_check as kcc
@@ -26,6 +27,14 @@ def test_every_kind_of_value_arrives_in_order(topic, tmp_path):
     assert [message.value() for message in messages] == expected
     assert (messages[0].key(), messages[0].headers(), messages[0].timestamp()) == (b"key", [("h", None)], (1, 5))
     assert messages[0].reference().size == 2 * MIB and messages[1].reference() is None
+
+
+def test_a_memory_map_is_sent_whole_wherever_its_position_is(topic):
+    with mmap.mmap(-1, 500) as mapped, Producer(topic.config, topic.store) as producer:
+        mapped.write(payload(500))
+        producer.produce(topic.name, mapped, partition=0).result()
+    with topic.assigned(Consumer) as consumer:
+        assert consumer.poll(30).value() == payload(500)
 
 
 def test_flush_waits_for_callbacks_and_a_failure_has_its_class_and_topic(topic, tmp_path):
@@ -129,7 +138,7 @@ def test_rebalance_callbacks_may_call_the_consumer_and_their_errors_are_raised(t
         raise RuntimeError("in the callback")
 
     with Consumer(topic.group, topic.store) as consumer:
-        consumer.subscribe([topic.name], on_assign, lambda *_: events.append("revoked"))
+        consumer.subscribe([topic.name], on_assign=on_assign, on_revoke=lambda *_: events.append("revoked"))
         assert consumer.poll(60).value() == payload(11)
         with pytest.raises(RuntimeError):
             consumer.poll(0)

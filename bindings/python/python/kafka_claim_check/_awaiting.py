@@ -1,6 +1,6 @@
 """Waiting for the native module in an event loop.
 
-An operation runs only within the task that awaits it. So a task that is cancelled has taken nothing from it.
+An operation makes progress only inside the task that awaits it, so cancelling that task cannot discard a result.
 """
 
 from __future__ import annotations
@@ -53,20 +53,28 @@ async def run(operation: _native.Operation, source: Any = None) -> Any:
 
 
 class Reader:
-    """Streams one payload. Its bytes are not to be trusted until it has ended without an exception."""
+    """Streams one payload. The bytes are verified only once the stream has ended without an exception."""
 
     def __init__(self, reader: _native.Reader) -> None:
         self._reader = reader
+        # What a cancelled `read()` had already received. The next read returns it first.
+        self._received = bytearray()
 
     async def read(self, size: int = -1) -> bytes:
-        """Gives up to `size` bytes, or all that are left. At the end it gives none."""
-        if size >= 0:
-            chunk: bytes = await run(self._reader.read(size))
-            return chunk
-        chunks = []
-        while chunk := await self.read(CHUNK_SIZE):
-            chunks.append(chunk)
-        return b"".join(chunks)
+        """Returns up to `size` bytes, or all that are left, or `b""` at the end. Cancelling it loses no bytes."""
+        if size < 0:
+            while chunk := await self._next_chunk(CHUNK_SIZE):
+                self._received += chunk
+            size = len(self._received)
+        elif not self._received:
+            return await self._next_chunk(size)
+        taken = bytes(memoryview(self._received)[:size])
+        del self._received[:size]
+        return taken
+
+    async def _next_chunk(self, size: int) -> bytes:
+        chunk: bytes = await run(self._reader.read(size))
+        return chunk
 
 
 _reader = Reader

@@ -25,7 +25,7 @@ class BaseConsumer:
         """`config` has librdkafka's properties.
 
         A `lazy` consumer downloads nothing until a message's `reader` or `save` is used, so payloads can be of any size.
-        `memory_budget` bounds what is read ahead, and is 128 MiB by default.
+        `memory_budget` limits the bytes that are prefetched, and is 128 MiB by default.
         """
         self._callbacks: dict[str, OnRebalance | None] = {}
         self._callback_error: BaseException | None = None
@@ -41,13 +41,15 @@ class BaseConsumer:
     def subscribe(
         self,
         topics: list[str],
+        *,
         on_assign: OnRebalance | None = None,
         on_revoke: OnRebalance | None = None,
         on_lost: OnRebalance | None = None,
     ) -> None:
         """Subscribes to these topics, in place of any others.
 
-        A callback is a plain function of the consumer and the partitions. If it raises, so does the next `poll`.
+        A callback is a plain function that takes the consumer and the partitions.
+        If it raises, so does the next `poll`.
         """
         self._callbacks = {"assign": on_assign, "revoke": on_revoke, "lost": on_lost or on_revoke}
         self._native.subscribe(topics)
@@ -73,11 +75,11 @@ class BaseConsumer:
         self._native.apply("incremental_unassign", to_tuples(partitions))
 
     def seek(self, partition: TopicPartition) -> None:
-        """Moves one partition, and drops what was read ahead of it."""
+        """Sets one partition's position, and discards its prefetched records."""
         self._native.apply("seek", to_tuples([partition]))
 
     def pause(self, partitions: Iterable[TopicPartition]) -> None:
-        """Hands over nothing more from these partitions until they are resumed."""
+        """Returns no more records from these partitions until they are resumed."""
         self._native.apply("pause", to_tuples(partitions))
 
     def resume(self, partitions: Iterable[TopicPartition]) -> None:
@@ -85,38 +87,41 @@ class BaseConsumer:
         self._native.apply("resume", to_tuples(partitions))
 
     def assignment(self) -> list[TopicPartition]:
-        """The partitions being read."""
+        """Returns the assigned partitions."""
         return from_tuples(self._native.assignment())
 
     def position(self, partitions: Iterable[TopicPartition] | None = None) -> list[TopicPartition]:
-        """One past the last record handed over, for these partitions or for all. Read-ahead does not count."""
+        """Returns the offset after the last record returned, for these partitions or all. Prefetching is ignored."""
         positions = from_tuples(self._native.position())
         if partitions is None:
             return positions
         known = {(it.topic, it.partition): it for it in positions}
         return [known.get((it.topic, it.partition), TopicPartition(it.topic, it.partition)) for it in partitions]
 
-    def store_offsets(self, message: Message | None = None, offsets: Iterable[TopicPartition] = ()) -> None:
+    def store_offsets(self, message: Message | None = None, *, offsets: Iterable[TopicPartition] = ()) -> None:
         """Marks a message and all before it done, or all records below the offsets."""
         if message is not None:
             self._native.store_offset(message)
         self._native.apply("store_offsets", to_tuples(offsets))
 
     def consumer_group_metadata(self) -> _native.GroupMetadata:
-        """What one call of `send_offsets_to_transaction` needs."""
+        """Returns the metadata for `send_offsets_to_transaction`. Each result can be used only once."""
         return self._native.group_metadata()
 
     def skip(self, error: ClaimCheckError) -> bool:
-        """Passes over the record that `poll` raised this error for. False if it no longer blocks its partition."""
+        """Skips the record that `poll` raised this error for. Returns False if it no longer blocks its partition."""
         return error.record is not None and self._native.skip(error.record)
 
     def erased_records(self) -> int:
-        """How many records have been passed over because their payloads were erased."""
+        """Returns how many records have been skipped because their payloads were erased."""
         return self._native.erased_records()
 
     def health(self) -> list[PartitionHealth]:
-        """How each assigned partition is doing. It asks no broker."""
-        return [PartitionHealth(*partition) for partition in self._native.health()]
+        """Returns the state and lag of each assigned partition, without contacting a broker."""
+        return [
+            PartitionHealth(topic=topic, partition=number, state=state, offset=at, stuck_for=age, lag=lag, error=error)
+            for topic, number, state, at, age, lag, error in self._native.health()
+        ]
 
     def _commit(
         self, message: Message | None, offsets: Iterable[TopicPartition] | None, asynchronous: bool
@@ -137,49 +142,56 @@ class BaseConsumer:
 
 
 class Consumer(BaseConsumer):
-    """Turns references back into payloads. Downloads run ahead, and only records that are done are committed.
+    """Consumes records and resolves their references. Only records that are done are committed.
 
-    With the default properties, `poll` marks the previous record done, and `Message.ack` marks any.
+    With the default properties, `poll` marks the previous record done, and `Message.ack` marks any record done.
     """
 
     def poll(self, timeout: float | None = None) -> Message | None:
-        """The next record, or None if the time runs out.
+        """Returns the next record, or None on a timeout.
 
-        A record that cannot be resolved raises, and blocks its partition until it resolves or you `skip` it.
+        A record that cannot be resolved raises an error, and blocks its partition until it resolves or you `skip` it.
         """
         if self._callback_error is not None:
             self._raise_callback_error()
         return self._native.poll(timeout)
 
     def consume(self, num_messages: int = 1, timeout: float | None = None) -> list[Message]:
-        """Waits for one record, and gives it with those that are ready behind it. By default, `ack` each."""
+        """Waits for one record, and returns it with any others that are ready. By default, `ack` each."""
         self._raise_callback_error()
         messages: list[Message] = run(self._native.recv_many(num_messages, timeout, False))
         return messages
 
     def commit(
-        self, message: Message | None = None, offsets: Iterable[TopicPartition] | None = None, asynchronous: bool = True
+        self,
+        message: Message | None = None,
+        *,
+        offsets: Iterable[TopicPartition] | None = None,
+        asynchronous: bool = True,
     ) -> None:
-        """Commits through a message, or these offsets, or else the records that are done."""
+        """Commits up to and including `message`, or `offsets`. With neither, it commits the records that are done."""
         run(self._commit(message, offsets, asynchronous))
 
     def committed(self, partitions: Iterable[TopicPartition], timeout: float | None = None) -> list[TopicPartition]:
-        """The group's committed offsets."""
+        """Returns the group's committed offsets."""
         return from_tuples(run(self._native.committed(to_tuples(partitions), timeout)))
 
     def offsets_for_times(
         self, partitions: Iterable[TopicPartition], timeout: float | None = None
     ) -> list[TopicPartition]:
-        """For each partition, the first offset at or after the timestamp that is given as its offset."""
+        """Returns each partition's first offset at or after a timestamp. Pass the timestamp as the `offset`."""
         return from_tuples(run(self._native.offsets_for_times(to_tuples(partitions), timeout)))
 
     def get_watermark_offsets(self, partition: TopicPartition, timeout: float | None = None) -> tuple[int, int]:
-        """A partition's first offset, and its end."""
+        """Returns a partition's low and high watermarks."""
         low, high = run(self._native.watermarks(partition.topic, partition.partition, timeout))
         return low, high
 
     def close(self) -> None:
-        """Commits what is done, and leaves the group. It marks nothing done, so `ack` the last message first."""
+        """Commits the records that are done, and leaves the group.
+
+        It marks nothing done, so `ack` the last message first.
+        """
         run(self._native.close())
 
     def __iter__(self) -> Self:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import threading
 import time
@@ -32,7 +33,7 @@ OnDelivery = Callable[[BaseException | None, Delivered | None], object]
 
 
 def forwarded(value: Value) -> Value:
-    """A message stands for its payload, which is passed on by its reference if it has one."""
+    """Replaces a `Message` with its reference if it has one, and otherwise with a reader of its payload."""
     return (value.reference() or value.reader()) if isinstance(value, _native.Message) else value
 
 
@@ -48,7 +49,7 @@ class BaseProducer:
         """`config` has librdkafka's properties.
 
         A payload is offloaded if it is longer than `threshold`, or its record would not fit `message.max.bytes`.
-        `memory_budget` bounds the payloads that are being uploaded, and is 256 MiB by default.
+        `memory_budget` limits the bytes of the payloads that are being uploaded, and is 256 MiB by default.
         """
         self._native = _native.Producer(to_properties(config), store._connect(), threshold, memory_budget)
 
@@ -67,7 +68,9 @@ class BaseProducer:
         self, topic: str, value: Value, key: Data | None, partition: int, timestamp: int, headers: Headers
     ) -> tuple[bool, _native.Operation]:
         if value is not None and not isinstance(value, bytes | os.PathLike | _native.Reference):
-            value = True if hasattr(value, "read") else to_bytes(value)
+            # A memory map has `read`, but it is a buffer: all of it is sent, wherever its position is.
+            is_stream = hasattr(value, "read") and not isinstance(value, mmap.mmap)
+            value = True if is_stream else to_bytes(value)
         return self._native.produce(topic, value, to_bytes(key), partition, timestamp, to_header_list(headers))
 
     def _is_open(self) -> bool:
@@ -78,7 +81,10 @@ class BaseProducer:
 
 
 class Producer(BaseProducer):
-    """Sends payloads of any size. Uploads overlap, and each topic gets its records in order. Threads may share it."""
+    """Sends payloads of any size. Uploads run concurrently, and each topic gets its records in order.
+
+    It is thread-safe.
+    """
 
     def __init__(
         self, config: Config, store: BaseStore, *, threshold: int | None = None, memory_budget: int | None = None
@@ -92,15 +98,15 @@ class Producer(BaseProducer):
         value: Value = None,
         key: Data | None = None,
         partition: int = -1,
+        *,
         on_delivery: OnDelivery | None = None,
         timestamp: int = 0,
         headers: Headers = None,
-        *,
         callback: OnDelivery | None = None,
     ) -> Future[Delivered]:
-        """Queues a record, and waits only for room. A path or a file object is read to its end first.
+        """Queues a record, waiting only if the memory budget is full. A path or file is read to its end first.
 
-        The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to pass on.
+        The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to forward.
         `on_delivery`, or `callback`, gets the error and the result on a background thread, where it must not block.
         """
         if type(value) is bytes and headers is None and (key is None or type(key) is bytes):
@@ -120,22 +126,22 @@ class Producer(BaseProducer):
         return 0
 
     def flush(self, timeout: float | None = None) -> int:
-        """Waits until every record is delivered or has failed. Gives the number that are left if the time runs out.
+        """Waits until every record is delivered or has failed. On a timeout, returns how many are left.
 
-        A record's failure is not raised here, but by its future.
+        A record's failure is raised by its future, not by this call.
         """
         watched = list(self._watched)
         try:
             run(self._native.flush(timeout))
         except (UnavailableError, KafkaError):
             return len(self)
-        # Their callbacks are about to run.
+        # Wait until the background thread has run the delivery callbacks.
         while threading.current_thread() is not Background.get().thread and not self._watched.isdisjoint(watched):
             time.sleep(0.001)
         return 0
 
     def init_transactions(self, timeout: float | None = None) -> None:
-        """Readies a producer that has a `transactional.id`."""
+        """Initializes transactions for a producer that has a `transactional.id`."""
         run(self._native.init_transactions(timeout))
 
     def send_offsets_to_transaction(
@@ -145,7 +151,7 @@ class Producer(BaseProducer):
         run(self._native.send_offsets_to_transaction(to_tuples(positions), group_metadata, timeout))
 
     def commit_transaction(self, timeout: float | None = None) -> None:
-        """Waits for the transaction's uploads, and commits it. Raises `AbortedError` if it lacks a record."""
+        """Waits for the transaction's uploads, and commits it. Raises `AbortedError` if a record failed."""
         run(self._native.commit_transaction(timeout))
 
     def abort_transaction(self, timeout: float | None = None) -> None:

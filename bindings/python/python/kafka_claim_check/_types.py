@@ -1,4 +1,4 @@
-"""Small values, and turning what users pass into what the native module takes."""
+"""Small public types, and conversions of arguments for the native module."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ class TopicPartition:
     offset: int = OFFSET_INVALID
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PartitionHealth:
-    """How one assigned partition is doing."""
+    """The state and lag of one assigned partition."""
 
     topic: str
     partition: int
@@ -50,13 +50,13 @@ class PartitionHealth:
     stuck_for: float
     """For how many seconds it has been downloading, blocked or held."""
     lag: int | None
-    """The offsets that are not done, as of the last fetch."""
+    """How many offsets are not done, as of the last fetch."""
     error: ClaimCheckError | None
     """Why it is blocked."""
 
 
 class Delivered:
-    """Where the broker has put a record."""
+    """The topic, partition and offset of a delivered record."""
 
     def __init__(self, topic: str, partition: int, offset: int) -> None:
         self._place = (topic, partition, offset)

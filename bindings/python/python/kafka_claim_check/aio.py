@@ -1,4 +1,4 @@
-"""The same for asyncio. A call that is cancelled loses no record."""
+"""The producer, consumer and store for asyncio. Cancelling a call loses no record."""
 
 from __future__ import annotations
 
@@ -19,41 +19,41 @@ __all__ = ["Consumer", "PayloadStore", "Producer", "Reader"]
 
 
 class PayloadStore(BaseStore):
-    """As the blocking `PayloadStore`. Either kind serves any producer or consumer."""
+    """The asyncio form of `PayloadStore`. Any producer or consumer accepts either form."""
 
     async def check(self, *, read_only: bool = False) -> None:
-        """Raises what the first large payload would have met, such as wrong keys or a missing bucket."""
+        """Tests the store, and raises an error for a fault such as wrong credentials or a missing bucket."""
         await run(self._connect().check(read_only))
 
     async def link(self, reference: _native.Reference, expires: float = 3600) -> str:
-        """A presigned URL for the payload, which works for `expires` seconds. It must have no encoding."""
+        """Returns a presigned URL that works for `expires` seconds. The payload cannot be compressed or encrypted."""
         url: str = await run(self._connect().link(reference, expires))
         return url
 
     async def check_in(self, topic: str, value: Data | None, headers: Headers = None) -> Body:
-        """Gives the value and headers to send: as they are if they fit, and else a reference with its header."""
+        """Returns the value and headers to send: unchanged if they fit, and otherwise a reference and its header."""
         body: Body = await run(self._batch(topic, [(value, headers)]).next())
         return body
 
     async def check_out(self, value: Data | None, headers: Headers = None) -> Body:
-        """Gives the value and headers as they were before `check_in`."""
+        """Returns the value and headers as they were before `check_in`."""
         body: Body = await run(self._batch(None, [(value, headers)]).next())
         return body
 
     def check_in_all(self, topic: str, records: Records, *, return_exceptions: bool = False) -> AsyncIterator[Any]:
-        """Checks in pairs of value and headers, several at once, and gives them in order.
+        """Checks in pairs of value and headers, several at once, and returns them in order.
 
-        With `return_exceptions`, a record's failure takes its place, and the others go on.
+        With `return_exceptions`, a failed record's exception is returned in its place, and the others continue.
         """
         return _Results(self._batch(topic, records), return_exceptions)
 
     def check_out_all(self, records: Records, *, return_exceptions: bool = False) -> AsyncIterator[Any]:
-        """The inverse of `check_in_all`. Finish with a polled batch before you poll again."""
+        """The inverse of `check_in_all`. Process the whole batch before you poll again."""
         return _Results(self._batch(None, records), return_exceptions)
 
 
 class _Results(AsyncIterator[Any]):
-    """Not a generator, which a cancelled `await` would end."""
+    """The results of a batch. It is not a generator, because a cancelled `await` would end one."""
 
     def __init__(self, batch: _native.Batch, return_exceptions: bool) -> None:
         self._batch, self._return_exceptions = batch, return_exceptions
@@ -71,7 +71,7 @@ class _Results(AsyncIterator[Any]):
 
 
 class Producer(BaseProducer):
-    """Sends payloads of any size. Uploads overlap, and each topic gets its records in order."""
+    """Sends payloads of any size. Uploads run concurrently, and each topic gets its records in order."""
 
     async def produce(
         self,
@@ -83,10 +83,10 @@ class Producer(BaseProducer):
         timestamp: int = 0,
         headers: Headers = None,
     ) -> asyncio.Future[Delivered]:
-        """Queues a record, and waits only for room. Await the result for the broker's answer.
+        """Queues a record, waiting only if the memory budget is full. Returns a future of the broker's answer.
 
-        The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to pass on.
-        Cancelled before it returns, the record is withdrawn.
+        The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to forward.
+        If this call is cancelled before it returns, the record is not sent.
         """
 
         async def delivered(delivery: _native.Operation) -> Delivered:
@@ -97,7 +97,7 @@ class Producer(BaseProducer):
         return asyncio.ensure_future(delivered(operation if is_accepted else await run(operation, value)))
 
     async def flush(self, timeout: float | None = None) -> int:
-        """Waits until every record is delivered or has failed. Gives the number that are left if the time runs out."""
+        """Waits until every record is delivered or has failed. On a timeout, returns how many are left."""
         try:
             await run(self._native.flush(timeout))
         except (UnavailableError, KafkaError):
@@ -105,7 +105,7 @@ class Producer(BaseProducer):
         return 0
 
     async def init_transactions(self, timeout: float | None = None) -> None:
-        """Readies a producer that has a `transactional.id`."""
+        """Initializes transactions for a producer that has a `transactional.id`."""
         await run(self._native.init_transactions(timeout))
 
     async def send_offsets_to_transaction(
@@ -115,7 +115,7 @@ class Producer(BaseProducer):
         await run(self._native.send_offsets_to_transaction(to_tuples(positions), group_metadata, timeout))
 
     async def commit_transaction(self, timeout: float | None = None) -> None:
-        """Waits for the transaction's uploads, and commits it. Raises `AbortedError` if it lacks a record."""
+        """Waits for the transaction's uploads, and commits it. Raises `AbortedError` if a record failed."""
         await run(self._native.commit_transaction(timeout))
 
     async def abort_transaction(self, timeout: float | None = None) -> None:
@@ -137,17 +137,20 @@ class Producer(BaseProducer):
 
 
 class Consumer(BaseConsumer):
-    """Turns references back into payloads. Handlers may still be running, so by default only `ack` marks a record done."""
+    """Consumes records and resolves their references.
+
+    Handlers may still be running at the next poll, so by default only `Message.ack` marks a record done.
+    """
 
     async def poll(self, timeout: float | None = None) -> Message | None:
-        """The next record, or None if the time runs out.
+        """Returns the next record, or None on a timeout.
 
-        A record that cannot be resolved raises, and blocks its partition until it resolves or you `skip` it.
+        A record that cannot be resolved raises an error, and blocks its partition until it resolves or you `skip` it.
         """
         return next(iter(await self.consume(1, timeout)), None)
 
     async def consume(self, num_messages: int = 1, timeout: float | None = None) -> list[Message]:
-        """Waits for one record, and gives it with those that are ready behind it."""
+        """Waits for one record, and returns it with any others that are ready."""
         # Records may always be ready, and other tasks need the loop too.
         await asyncio.sleep(0)
         self._raise_callback_error()
@@ -155,30 +158,34 @@ class Consumer(BaseConsumer):
         return messages
 
     async def commit(
-        self, message: Message | None = None, offsets: Iterable[TopicPartition] | None = None, asynchronous: bool = True
+        self,
+        message: Message | None = None,
+        *,
+        offsets: Iterable[TopicPartition] | None = None,
+        asynchronous: bool = True,
     ) -> None:
-        """Commits through a message, or these offsets, or else the records that are done."""
+        """Commits up to and including `message`, or `offsets`. With neither, it commits the records that are done."""
         await run(self._commit(message, offsets, asynchronous))
 
     async def committed(
         self, partitions: Iterable[TopicPartition], timeout: float | None = None
     ) -> list[TopicPartition]:
-        """The group's committed offsets."""
+        """Returns the group's committed offsets."""
         return from_tuples(await run(self._native.committed(to_tuples(partitions), timeout)))
 
     async def offsets_for_times(
         self, partitions: Iterable[TopicPartition], timeout: float | None = None
     ) -> list[TopicPartition]:
-        """For each partition, the first offset at or after the timestamp that is given as its offset."""
+        """Returns each partition's first offset at or after a timestamp. Pass the timestamp as the `offset`."""
         return from_tuples(await run(self._native.offsets_for_times(to_tuples(partitions), timeout)))
 
     async def get_watermark_offsets(self, partition: TopicPartition, timeout: float | None = None) -> tuple[int, int]:
-        """A partition's first offset, and its end."""
+        """Returns a partition's low and high watermarks."""
         low, high = await run(self._native.watermarks(partition.topic, partition.partition, timeout))
         return low, high
 
     async def close(self) -> None:
-        """Commits what is done, and leaves the group. It marks nothing done."""
+        """Commits the records that are done, and leaves the group. It marks nothing done."""
         await run(self._native.close())
 
     def __aiter__(self) -> Self:
