@@ -15,12 +15,13 @@ import org.apache.kafka.common.config.ConfigException;
 import org.apache.kafka.common.config.types.Password;
 import org.apache.kafka.common.utils.Utils;
 
-/** The properties that start with {@code claim.check.}. Any other such name is refused. */
-public final class ClaimCheckConfig {
+/** The properties that start with {@code claim.check.}. An unknown name with that prefix is an error. */
+final class ClaimCheckConfig {
     private static final String PREFIX = "claim.check.";
     private static final String STORE = PREFIX + "store";
     private static final String OPTION = STORE + ".option.";
     private static final String DELEGATE = PREFIX + "delegate";
+    private static final String DELEGATE_OPTION = DELEGATE + ".";
     private static final String THRESHOLD = PREFIX + "threshold";
     private static final String COMPRESS = PREFIX + "compress";
     private static final String ENCRYPT = PREFIX + "encrypt";
@@ -30,7 +31,7 @@ public final class ClaimCheckConfig {
     private static final String RESOLVE_UNMARKED = PREFIX + "resolve.unmarked";
     private static final String TIMEOUT = PREFIX + "timeout.ms";
 
-    /** The default of max.request.size, which is just under that of a topic's limit. */
+    /** The default of max.request.size, which is just under the default of max.message.bytes. */
     private static final long KAFKA_LIMIT = 1 << 20;
 
     private static final long LARGEST_ARRAY = Integer.MAX_VALUE - 8;
@@ -46,7 +47,7 @@ public final class ClaimCheckConfig {
             if (name.startsWith(OPTION)) {
                 options.put(name, value instanceof Password secret ? secret : new Password(String.valueOf(value)));
             } else if (name.startsWith(PREFIX)
-                    && !name.startsWith(DELEGATE + ".")
+                    && !name.startsWith(DELEGATE_OPTION)
                     && !definition.names().contains(name)) {
                 throw new ConfigException("Unknown property " + name + ". These are known: " + definition.names());
             }
@@ -57,15 +58,16 @@ public final class ClaimCheckConfig {
         values = definition.parse(typed);
     }
 
-    /**
-     * Describes the properties, for tools and documentation.
-     *
-     * @return a new definition. It leaves out {@code claim.check.store.option.*}, each of which is a password
-     */
-    public static ConfigDef definition() {
+    /** Defines the properties, except {@code claim.check.store.option.*}, each of which is a password. */
+    static ConfigDef definition() {
         return new ConfigDef()
-                .define(STORE, Type.STRING, null, HIGH, "The store's URL, such as s3://bucket/prefix. Values need it.")
-                .define(DELEGATE, Type.CLASS, null, HIGH, "The serializer, deserializer, serde or converter inside.")
+                .define(
+                        STORE,
+                        Type.STRING,
+                        null,
+                        HIGH,
+                        "The store's URL, such as s3://bucket/prefix. Required for values.")
+                .define(DELEGATE, Type.CLASS, null, HIGH, "The serializer, deserializer, serde or converter to wrap.")
                 .define(THRESHOLD, Type.STRING, null, MEDIUM, "The most bytes of value and headers that stay inline.")
                 .define(COMPRESS, Type.BOOLEAN, false, LOW, "Compress new objects with zstd.")
                 .define(ENCRYPT, Type.BOOLEAN, false, LOW, "Encrypt each new object to a key in its reference.")
@@ -82,7 +84,7 @@ public final class ClaimCheckConfig {
                         "How long one call may take. -1: no limit.");
     }
 
-    /** Gives each setting of the native store, its URL first. */
+    /** Passes each setting of the native store to {@code set}, starting with the URL. */
     void forEachSetting(boolean resolvesUnmarkedByDefault, BiConsumer<String, String> set) {
         if (values.get(STORE) == null) {
             throw new ConfigException("Missing required configuration " + STORE + ", such as s3://bucket/prefix");
@@ -103,7 +105,7 @@ public final class ClaimCheckConfig {
         return (Boolean) Objects.requireNonNullElse(values.get(RESOLVE_UNMARKED), byDefault);
     }
 
-    /** By default it leaves a thirty-second of the limit, and at least 256 bytes, for the key and the framing. */
+    /** The default leaves 1/32 of Kafka's limit, and at least 256 bytes, for the key and the record's overhead. */
     long threshold() {
         if (values.get(THRESHOLD) != null) {
             return size(THRESHOLD);
@@ -122,12 +124,12 @@ public final class ClaimCheckConfig {
         return (Long) values.get(TIMEOUT);
     }
 
-    /** Null unless the properties name the application of Kafka Streams. */
+    /** Returns the {@code application.id} of Kafka Streams, or null if it is not set. */
     String applicationId() {
         return Objects.toString(originals.get("application.id"), null);
     }
 
-    /** A new instance of the delegate's class, which must be one of these, or null if none is named. */
+    /** Creates the configured delegate, which must be of one of these types. Returns null if none is configured. */
     Object newDelegate(Class<?>... kinds) {
         Class<?> delegate = (Class<?>) values.get(DELEGATE);
         if (delegate == null) {
@@ -143,11 +145,11 @@ public final class ClaimCheckConfig {
         return Utils.newInstance(delegate);
     }
 
-    /** All properties but ours, and on top of them those under {@code claim.check.delegate.}. */
+    /** Returns the properties outside {@code claim.check.}, overridden by those under {@code claim.check.delegate.}. */
     Map<String, Object> delegateSettings() {
         Map<String, Object> settings = new HashMap<>(originals);
         settings.keySet().removeIf(name -> name.startsWith(PREFIX));
-        settings.putAll(Utils.entriesWithPrefix(originals, DELEGATE + "."));
+        settings.putAll(Utils.entriesWithPrefix(originals, DELEGATE_OPTION));
         return settings;
     }
 

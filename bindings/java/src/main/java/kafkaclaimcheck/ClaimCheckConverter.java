@@ -15,15 +15,16 @@ import org.apache.kafka.connect.errors.DataException;
 import org.apache.kafka.connect.storage.Converter;
 
 /**
- * Claim checks for Kafka Connect's sources and sinks, around the converter that {@code claim.check.delegate} names.
+ * Adds claim checks to Kafka Connect's sources and sinks. It wraps the converter that
+ * {@code claim.check.delegate} names.
  *
- * <p>While the store is down or denies access, it logs and tries again, in both directions. So {@code
+ * <p>While the store is down or denies access, it logs a warning and retries, for sources and sinks alike. So {@code
  * errors.tolerance=all} skips no good record, unless {@code claim.check.timeout.ms} is set.
  */
 public final class ClaimCheckConverter implements Converter, Closeable {
     private final Wrapping<Converter> wrapping = new Wrapping<>(null);
 
-    /** Connect calls this, and then {@link #configure}. */
+    /** Creates a converter. Connect calls this, and then {@link #configure}. */
     public ClaimCheckConverter() {}
 
     @Override
@@ -50,13 +51,13 @@ public final class ClaimCheckConverter implements Converter, Closeable {
 
     @Override
     public SchemaAndValue toConnectData(String topic, byte[] value) {
-        return wrapping.delegate().toConnectData(topic, checkOut(topic, null, value));
+        return wrapping.delegate().toConnectData(topic, wrapping.checkOut(topic, null, value));
     }
 
-    /** The headers are left alone: Connect builds a dead letter from them and the original value. */
+    /** Leaves the headers unchanged, because Connect builds a dead letter from them and the original value. */
     @Override
     public SchemaAndValue toConnectData(String topic, Headers headers, byte[] value) {
-        return wrapping.delegate().toConnectData(topic, headers, checkOut(topic, headers, value));
+        return wrapping.delegate().toConnectData(topic, headers, wrapping.checkOut(topic, headers, value));
     }
 
     @Override
@@ -65,25 +66,15 @@ public final class ClaimCheckConverter implements Converter, Closeable {
     }
 
     private byte[] checkIn(String topic, Headers headers, byte[] value) {
-        Engine engine = wrapping.engine();
-        if (engine == null || !engine.mayCheckIn(value, headers)) {
+        if (!wrapping.mayCheckIn(value, headers)) {
             return value;
         }
-        Body body = engine.runUntilAvailable(Action.CHECK_IN, new Input(topic, value, headers));
+        Body body = wrapping.engine().runUntilAvailable(Action.CHECK_IN, new Input(topic, value, headers));
         body.mark(headers);
         return body.value();
     }
 
-    private byte[] checkOut(String topic, Headers headers, byte[] value) {
-        Engine engine = wrapping.engine();
-        if (engine == null || !engine.isReference(value, headers)) {
-            return value;
-        }
-        return engine.runUntilAvailable(Action.CHECK_OUT, new Input(topic, value, headers))
-                .value();
-    }
-
-    /** Connect's own ByteArrayConverter is not in its API jar. */
+    /** The default delegate. Connect's own ByteArrayConverter is not in its API jar. */
     private static final class Bytes implements Converter {
         @Override
         public void configure(Map<String, ?> properties, boolean isKey) {}

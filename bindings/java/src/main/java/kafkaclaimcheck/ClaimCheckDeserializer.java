@@ -1,8 +1,6 @@
 package kafkaclaimcheck;
 
 import java.util.Map;
-import kafkaclaimcheck.Operation.Action;
-import kafkaclaimcheck.Operation.Input;
 import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.Deserializer;
@@ -11,23 +9,23 @@ import org.apache.kafka.common.serialization.Serde;
 /**
  * Resolves a reference, removes its header, and deserializes the payload with a delegate.
  *
- * <p>While the store is down or denies access, it logs and tries again, until its thread is interrupted or {@code
- * claim.check.timeout.ms} has passed. Any other failure is a {@link ClaimCheckException} at once.
+ * <p>While the store is down or denies access, it logs a warning and retries, until its thread is interrupted or {@code
+ * claim.check.timeout.ms} has passed. Any other failure throws a {@link ClaimCheckException} at once.
  *
- * @param <T> what the delegate gives
+ * @param <T> the type that the delegate returns
  */
 public final class ClaimCheckDeserializer<T> implements Deserializer<T> {
     private final Wrapping<Deserializer<T>> wrapping;
 
-    /** Wraps the class that {@code claim.check.delegate} names, or byte arrays. */
+    /** Wraps the class that {@code claim.check.delegate} names. By default, values are byte arrays. */
     public ClaimCheckDeserializer() {
         this(null);
     }
 
     /**
-     * Wraps this deserializer. {@link #configure} must still be called, and configures it too.
+     * Wraps the given deserializer. You must still call {@link #configure}, which also configures the delegate.
      *
-     * @param delegate what turns bytes into a value
+     * @param delegate the deserializer for payloads
      */
     public ClaimCheckDeserializer(Deserializer<T> delegate) {
         wrapping = new Wrapping<>(delegate);
@@ -60,15 +58,12 @@ public final class ClaimCheckDeserializer<T> implements Deserializer<T> {
     }
 
     private byte[] checkOut(String topic, Headers headers, byte[] value) {
-        Engine engine = wrapping.engine();
-        if (engine == null) {
-            return value;
+        Body body = new Body(wrapping.checkOut(topic, headers, value), false);
+        // Kafka Streams copies a record's headers to every record that is made from it, so the marker must go. It
+        // describes the value, so a deserializer for keys leaves it.
+        if (wrapping.engine() != null) {
+            body.mark(headers);
         }
-        Body body = engine.isReference(value, headers)
-                ? engine.runUntilAvailable(Action.CHECK_OUT, new Input(topic, value, headers))
-                : new Body(value, false);
-        // Kafka Streams copies a record's headers to every record that is made from it.
-        body.mark(headers);
         return body.value();
     }
 }

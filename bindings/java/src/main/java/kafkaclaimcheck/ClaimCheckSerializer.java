@@ -12,20 +12,20 @@ import org.apache.kafka.common.serialization.Serializer;
 /**
  * Serializes with a delegate, and stores a value that is too large for Kafka. Keys and tombstones are left as they are.
  *
- * @param <T> what the delegate serializes
+ * @param <T> the type that the delegate serializes
  */
 public final class ClaimCheckSerializer<T> implements Serializer<T> {
     private final Wrapping<Serializer<T>> wrapping;
 
-    /** Wraps the class that {@code claim.check.delegate} names, or byte arrays. */
+    /** Wraps the class that {@code claim.check.delegate} names. By default, values are byte arrays. */
     public ClaimCheckSerializer() {
         this(null);
     }
 
     /**
-     * Wraps this serializer. {@link #configure} must still be called, and configures it too.
+     * Wraps the given serializer. You must still call {@link #configure}, which also configures the delegate.
      *
-     * @param delegate what turns a value into bytes
+     * @param delegate the serializer for payloads
      */
     public ClaimCheckSerializer(Serializer<T> delegate) {
         wrapping = new Wrapping<>(delegate);
@@ -58,14 +58,13 @@ public final class ClaimCheckSerializer<T> implements Serializer<T> {
     }
 
     private byte[] checkIn(String topic, Headers headers, byte[] value) {
-        Engine engine = wrapping.engine();
-        if (engine == null || !engine.mayCheckIn(value, headers)) {
+        if (!wrapping.mayCheckIn(value, headers)) {
             return value;
         }
         Destination destination = Destination.ofCaller(topic, wrapping.config().applicationId());
         Action action = destination == Destination.HIDDEN ? Action.CHECK_IN_PERMANENTLY : Action.CHECK_IN;
         Headers own = destination == Destination.RECORD ? headers : null;
-        Body body = engine.run(action, new Input(topic, value, own));
+        Body body = wrapping.engine().run(action, new Input(topic, value, own));
         if (destination == Destination.HASH && !Arrays.equals(body.value(), value)) {
             throw new ClaimCheckException(
                     "Unsupported",

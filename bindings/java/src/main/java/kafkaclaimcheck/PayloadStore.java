@@ -14,11 +14,12 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.header.internals.RecordHeaders;
 
 /**
- * Claim checks around plain clients whose values are bytes: many payloads at once, and streams of any size.
+ * Stores and resolves payloads for clients whose values are byte arrays. It can transfer many payloads at once, and
+ * stream a payload of any size.
  *
- * <p>Any number of threads may use it. Its calls throw a {@link ClaimCheckException} when the store has failed for 30
- * seconds, and Kafka's {@code InterruptException} when their thread is interrupted. None changes the record that it is
- * given.
+ * <p>It is thread-safe. Its calls throw a {@link ClaimCheckException} when the store has failed for 30
+ * seconds, and Kafka's {@code InterruptException} when their thread is interrupted. No call changes the record that
+ * it is given.
  */
 public final class PayloadStore implements AutoCloseable {
     private static final int CHUNK_SIZE = 1 << 20;
@@ -28,7 +29,7 @@ public final class PayloadStore implements AutoCloseable {
     /**
      * Makes a store, without contacting it.
      *
-     * @param properties those of {@link ClaimCheckConfig}. Others are ignored
+     * @param properties the {@linkplain kafkaclaimcheck claim.check.* properties}. Others are ignored
      */
     public PayloadStore(Map<String, ?> properties) {
         engine = new Engine(new ClaimCheckConfig(properties), false);
@@ -38,8 +39,8 @@ public final class PayloadStore implements AutoCloseable {
      * Stores the record's value if it is too large for Kafka.
      *
      * @param <K> the type of the key
-     * @param record the record as it is meant
-     * @return the record to send, within 12 hours
+     * @param record the record with its full payload
+     * @return the record to send. Send it within 12 hours, or cleanup may delete its object
      */
     public <K> ProducerRecord<K, byte[]> checkIn(ProducerRecord<K, byte[]> record) {
         return with(record, engine.run(Action.CHECK_IN, input(record)));
@@ -49,9 +50,9 @@ public final class PayloadStore implements AutoCloseable {
      * Stores a payload of any size, in constant memory. It is stored even if it is small.
      *
      * @param <K> the type of the key
-     * @param record all of the record but its value, which is ignored
-     * @param payload it is read to its end, and not closed
-     * @return the record to send, within 12 hours
+     * @param record the record to send. Its value is ignored
+     * @param payload the payload, which is read to its end and not closed
+     * @return the record to send. Send it within 12 hours, or cleanup may delete its object
      * @throws IOException if the payload cannot be read. Nothing is stored then
      */
     public <K> ProducerRecord<K, byte[]> checkIn(ProducerRecord<K, ?> record, InputStream payload) throws IOException {
@@ -68,7 +69,7 @@ public final class PayloadStore implements AutoCloseable {
      * Checks in several records at once.
      *
      * @param <K> the type of the keys
-     * @param records the records as they are meant
+     * @param records the records with their full payloads
      * @return the records to send, in order
      */
     public <K> Batch<ProducerRecord<K, byte[]>> checkInAll(Iterable<ProducerRecord<K, byte[]>> records) {
@@ -80,28 +81,28 @@ public final class PayloadStore implements AutoCloseable {
      *
      * @param <K> the type of the key
      * @param record the record as it was polled
-     * @return the record as it was meant
+     * @return the record with its full payload
      */
     public <K> ConsumerRecord<K, byte[]> checkOut(ConsumerRecord<K, byte[]> record) {
         return with(record, engine.run(Action.CHECK_OUT, input(record)));
     }
 
     /**
-     * Checks out several records at once. Finish with them before the next poll, which may commit them.
+     * Checks out several records at once. Process them all before the next poll, which may commit their offsets.
      *
      * @param <K> the type of the keys
      * @param records the records as they were polled
-     * @return the records as they were meant, in order
+     * @return the records with their full payloads, in order
      */
     public <K> Batch<ConsumerRecord<K, byte[]>> checkOutAll(Iterable<ConsumerRecord<K, byte[]>> records) {
         return new Batch<>(engine, Action.CHECK_OUT, records, PayloadStore::input, PayloadStore::with);
     }
 
     /**
-     * Streams a payload of any size. Its bytes are not to be trusted until the stream has ended without an exception.
+     * Streams a payload of any size. The bytes are verified only once the stream has ended without an exception.
      *
      * @param record the record as it was polled
-     * @return the payload, to be closed, or null for a tombstone
+     * @return a stream that you must close, or null for a tombstone
      */
     public InputStream open(ConsumerRecord<?, byte[]> record) {
         if (!engine.isReference(record.value(), record.headers())) {
@@ -125,7 +126,7 @@ public final class PayloadStore implements AutoCloseable {
         return new String(engine.run(Action.LINK, input).value(), StandardCharsets.UTF_8);
     }
 
-    /** Ends every call that is under way. The native threads end with the last store. */
+    /** Ends every call in progress. The native threads stop when the last store is closed. */
     @Override
     public void close() {
         engine.close();

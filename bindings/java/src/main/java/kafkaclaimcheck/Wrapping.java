@@ -2,16 +2,19 @@ package kafkaclaimcheck;
 
 import java.util.Map;
 import java.util.function.Function;
+import kafkaclaimcheck.Operation.Action;
+import kafkaclaimcheck.Operation.Input;
 import org.apache.kafka.common.config.ConfigException;
+import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.common.utils.Utils;
 
-/** The delegate and the store of a serializer, deserializer or converter, from its configuration to its end. */
+/** What the serializer, the deserializer and the converter share: a delegate, its configuration and a store. */
 final class Wrapping<D> {
     private D delegate;
     private ClaimCheckConfig config;
     private Engine engine;
 
-    /** Without a delegate, the configuration names one. */
+    /** If the delegate is null, {@link #configure} creates one. */
     Wrapping(D delegate) {
         this.delegate = delegate;
     }
@@ -41,9 +44,23 @@ final class Wrapping<D> {
         return config;
     }
 
-    /** Null for keys, which are never offloaded. */
+    /** Returns null for keys, which are never offloaded. */
     Engine engine() {
         return engine;
+    }
+
+    /** Returns false if checking in would change nothing, which is always so for a key. */
+    boolean mayCheckIn(byte[] value, Headers headers) {
+        return engine != null && engine.mayCheckIn(value, headers);
+    }
+
+    /** Returns the payload if the value is a reference, and otherwise the value. It does not change the headers. */
+    byte[] checkOut(String topic, Headers headers, byte[] value) {
+        if (engine == null || !engine.isReference(value, headers)) {
+            return value;
+        }
+        return engine.runUntilAvailable(Action.CHECK_OUT, new Input(topic, value, headers))
+                .value();
     }
 
     void close() {
