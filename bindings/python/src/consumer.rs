@@ -27,7 +27,7 @@ const ASYNC: &str = "kafka_claim_check._awaiting";
 #[pyclass(frozen, module = "kafka_claim_check._native")]
 pub(crate) struct Consumer {
     client: Local<Arc<Client>>,
-    /// In the default mode: the record that each thread's last `poll` gave.
+    /// The record that each thread's last `poll` returned. It is tracked only in the default offset mode.
     previous: Option<Mutex<Vec<Polled>>>,
 }
 
@@ -41,7 +41,7 @@ enum Client {
     Lazy(LazyConsumer<Callbacks>),
 }
 
-/// A Python function of the event's name and its partitions, which raises nothing.
+/// A Python function that takes a rebalance event's name and its partitions. It never raises.
 struct Callbacks(Py<PyAny>);
 
 /// A partition's topic, number, state, offset, seconds in that state, lag and error.
@@ -70,7 +70,8 @@ impl Consumer {
         let (mut config, process) = (ClientConfig::from_iter(config), store.0.process);
         let parsed = config.create_native_config().map_err(rejected)?;
         let is_on = |name| parsed.get(name).is_ok_and(|value| value.starts_with("true"));
-        // In Rust a drop would mark a record done. Python drops things when it likes, and in an exception too.
+        // In Rust, dropping a record marks it done. Python also drops records during an exception or a garbage
+        // collection, so here records are acknowledged explicitly.
         let is_default_mode = is_on(AUTO_STORE) && is_on("enable.auto.commit");
         if is_default_mode {
             config.set(AUTO_STORE, "false");
@@ -150,7 +151,7 @@ impl Consumer {
         match (&**self.client.get()?, &message.received.get()?.record) {
             (Client::Eager(client), Record::Eager(message)) => client.store_offset_from_message(message).map_err(raise),
             (Client::Lazy(client), Record::Lazy(message)) => client.store_offset_from_message(message).map_err(raise),
-            _ => Err(foreign().into()),
+            _ => Err(wrong_consumer().into()),
         }
     }
 
@@ -167,7 +168,7 @@ impl Consumer {
             let committed = match (&*client, message.as_ref().map(|message| &message.record), offsets) {
                 (Client::Eager(client), Some(Record::Eager(message)), _) => client.commit_message(message, mode),
                 (Client::Lazy(client), Some(Record::Lazy(message)), _) => client.commit_message(message, mode),
-                (_, Some(_), _) => return Err(foreign()),
+                (_, Some(_), _) => return Err(wrong_consumer()),
                 (_, None, Some(offsets)) => either!(&client, it => it.commit(&offsets, mode)),
                 (_, None, None) => either!(&client, it => it.commit_consumer_state(mode)),
             };
@@ -243,7 +244,7 @@ impl Consumer {
         let mine = previous.lock().extract_if(.., |(of, _)| *of == thread).next();
         if let Some((_, message)) = mine
             && let received = message.get().received.get()?
-            && !received.owes_payload.load(Ordering::Relaxed)
+            && !received.read_failed.load(Ordering::Relaxed)
         {
             received.ack();
         }
@@ -274,7 +275,7 @@ impl Client {
                 Self::Eager(client) => client.recv().await.map(Record::Eager),
                 Self::Lazy(client) => client.recv().await.map(Record::Lazy),
             };
-            if !next.as_ref().is_err_and(mends_itself) {
+            if !next.as_ref().is_err_and(is_connection_error) {
                 return next;
             }
         }
@@ -287,7 +288,7 @@ impl Client {
                 Self::Eager(client) => client.recv_many(&mut eager, limit).await,
                 Self::Lazy(client) => client.recv_many(&mut lazy, limit).await,
             };
-            if !received.as_ref().is_err_and(mends_itself) {
+            if !received.as_ref().is_err_and(is_connection_error) {
                 return received
                     .map(|_| eager.into_iter().map(Record::Eager).chain(lazy.into_iter().map(Record::Lazy)).collect());
             }
@@ -295,13 +296,13 @@ impl Client {
     }
 }
 
-/// The client logs these and reconnects. confluent-kafka's `poll` does not give them either.
-fn mends_itself(error: &RecvError) -> bool {
+/// The client logs these errors and reconnects. confluent-kafka's `poll` does not return them either.
+fn is_connection_error(error: &RecvError) -> bool {
     let code = error.kafka_error().and_then(|error| error.rdkafka_error_code());
     matches!(code, Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve | Code::OperationTimedOut))
 }
 
-fn foreign() -> Failure {
+fn wrong_consumer() -> Failure {
     Failure::new(ErrorKind::InvalidInput, "the message is another consumer's")
 }
 

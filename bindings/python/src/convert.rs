@@ -1,4 +1,4 @@
-//! Settings, headers, partitions and timeouts, as Python and as rdkafka have them.
+//! Converts settings, headers, partitions and timeouts between Python and rdkafka.
 
 use std::time::Duration;
 
@@ -52,7 +52,7 @@ pub(crate) fn from_list(list: TopicPartitionList) -> Partitions {
     list.elements().iter().map(|it| (it.topic().to_owned(), it.partition(), offset(it.offset()))).collect()
 }
 
-/// As in confluent-kafka, a negative time has no end.
+/// As in confluent-kafka, a negative timeout means no limit.
 pub(crate) fn duration(seconds: Option<f64>) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds?).ok()
 }

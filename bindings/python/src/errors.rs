@@ -1,4 +1,4 @@
-//! From the crate's errors to the exceptions of `_errors.py`.
+//! Converts the crate's errors to the exceptions of `_errors.py`.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! A record that has been handed over, and reading its payload.
+//! The message that a consumer returns, and the reader of its payload.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,15 +24,15 @@ pub(crate) enum Record {
 
 pub(crate) struct Received {
     pub(crate) record: Record,
-    /// Its last read failed or was given up, so only `ack` passes over it.
-    pub(crate) owes_payload: AtomicBool,
+    /// The last read of the payload failed or was cancelled, so only `ack` marks the record done.
+    pub(crate) read_failed: AtomicBool,
 }
 
 #[pyclass(frozen, module = "kafka_claim_check")]
 pub(crate) struct Message {
     pub(crate) received: Local<Arc<Received>>,
     value: PyOnceLock<Option<Py<PyBytes>>>,
-    /// The Python module that gives its readers: the blocking or the asyncio one.
+    /// The Python module that wraps its readers: the blocking or the asyncio one.
     readers: &'static str,
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct Reference(pub(crate) kafka_claim_check::Reference);
 pub(crate) struct Reader(Local<Arc<Reading>>);
 
 struct Reading {
-    /// Taken by `save`.
+    /// `None` once `save` has taken it.
     reader: tokio::sync::Mutex<Option<PayloadReader>>,
     of: Arc<Received>,
 }
@@ -72,7 +72,7 @@ impl Received {
 impl Message {
     pub(crate) fn new(process: &'static Process, record: Record, readers: &'static str) -> Self {
         Self {
-            received: process.keep(Arc::new(Received { record, owes_payload: false.into() })),
+            received: process.keep(Arc::new(Received { record, read_failed: false.into() })),
             value: PyOnceLock::new(),
             readers,
         }
@@ -186,7 +186,7 @@ impl Reader {
         Ok(Operation::new(self.0.process, async move {
             let read = async {
                 let mut reader = reading.reader.lock().await;
-                let reader = reader.as_mut().ok_or_else(spent)?;
+                let reader = reader.as_mut().ok_or_else(already_saved)?;
                 let available = reader.fill_buf().await?;
                 let bytes = Bytes::copy_from_slice(&available[..limit.min(available.len())]);
                 reader.consume(bytes.len());
@@ -201,23 +201,25 @@ impl Reader {
     fn save(&self, path: PathBuf) -> PyResult<Operation> {
         let reading = self.0.get()?.clone();
         Ok(Operation::new(self.0.process, async move {
-            reading.track(async { Ok(reading.reader.lock().await.take().ok_or_else(spent)?.save(path).await?) }).await
+            reading
+                .track(async { Ok(reading.reader.lock().await.take().ok_or_else(already_saved)?.save(path).await?) })
+                .await
         }))
     }
 }
 
 impl Reading {
     async fn track<T>(&self, read: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        self.of.owes_payload.store(true, Ordering::Relaxed);
+        self.of.read_failed.store(true, Ordering::Relaxed);
         let result = read.await;
         let has_failed =
             result.as_ref().is_err_and(|error| !matches!(error.kind(), ErrorKind::Expired | ErrorKind::Erased));
-        self.of.owes_payload.store(has_failed, Ordering::Relaxed);
+        self.of.read_failed.store(has_failed, Ordering::Relaxed);
         let record = self.of.envelope();
         result.map_err(|error| error.at(record.topic, Some(record.partition), Some(record.offset)))
     }
 }
 
-fn spent() -> Failure {
+fn already_saved() -> Failure {
     Failure::new(ErrorKind::Closed, "the payload has been saved")
 }

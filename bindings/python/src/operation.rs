@@ -35,12 +35,12 @@ pub(crate) struct Operation {
 
 /// The chunks of a Python file object, which the operation asks for one at a time.
 #[derive(Default)]
-pub(crate) struct Feed(Mutex<Hunger>);
+pub(crate) struct Feed(Mutex<FeedState>);
 
 #[derive(Default)]
-enum Hunger {
+enum FeedState {
     #[default]
-    Content,
+    Idle,
     Wanted,
     Given(Bytes),
 }
@@ -57,7 +57,7 @@ impl Operation {
         Self { future: process.keep(Mutex::new(maybe_done(work.map(convert).boxed()))), feed: None }
     }
 
-    /// For a call of the Kafka client that blocks. It goes on if the operation is dropped.
+    /// Runs a blocking call of the Kafka client. The call continues even if the operation is dropped.
     pub(crate) fn blocking<T>(
         process: &'static Process,
         work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
@@ -93,11 +93,11 @@ impl Operation {
     }
 
     fn wants_chunk(&self) -> bool {
-        self.feed.as_ref().is_some_and(|feed| matches!(*feed.0.lock(), Hunger::Wanted))
+        self.feed.as_ref().is_some_and(|feed| matches!(*feed.0.lock(), FeedState::Wanted))
     }
 
     fn feed(&self, chunk: PyBackedBytes) {
-        self.feed.iter().for_each(|feed| *feed.0.lock() = Hunger::Given(Bytes::copy_from_slice(&chunk)));
+        self.feed.iter().for_each(|feed| *feed.0.lock() = FeedState::Given(Bytes::copy_from_slice(&chunk)));
     }
 
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
@@ -117,11 +117,11 @@ impl Feed {
     /// It needs no waker: Python polls again once it has fed the operation.
     pub(crate) fn reader(self: Arc<Self>) -> impl AsyncRead + Send {
         let chunks = stream::poll_fn(move |_| {
-            let mut hunger = self.0.lock();
-            match std::mem::take(&mut *hunger) {
-                Hunger::Given(chunk) => Poll::Ready((!chunk.is_empty()).then_some(io::Result::Ok(chunk))),
-                Hunger::Content | Hunger::Wanted => {
-                    *hunger = Hunger::Wanted;
+            let mut state = self.0.lock();
+            match std::mem::take(&mut *state) {
+                FeedState::Given(chunk) => Poll::Ready((!chunk.is_empty()).then_some(io::Result::Ok(chunk))),
+                FeedState::Idle | FeedState::Wanted => {
+                    *state = FeedState::Wanted;
                     Poll::Pending
                 }
             }
@@ -130,9 +130,9 @@ impl Feed {
     }
 }
 
-/// Waits without the GIL, until Ctrl-C. `None` if the time ran out.
+/// Waits without holding the GIL. Returns `None` on a timeout, and an error on Ctrl-C.
 ///
-/// Not tokio's `block_on`, which cannot be nested, as it would be in a rebalance callback.
+/// tokio's `block_on` cannot be nested, and a rebalance callback that calls the consumer would nest it.
 pub(crate) fn block_on<T: Send>(
     py: Python<'_>,
     process: &Process,
@@ -169,20 +169,20 @@ impl Wake for Unpark {
 /// Tells an event loop, through a socket, which operations to poll again.
 #[pyclass(frozen, module = "kafka_claim_check._native")]
 pub(crate) struct Notifier {
-    bell: Arc<Bell>,
-    ear: UnixStream,
+    ready: Arc<ReadyTokens>,
+    receiver: UnixStream,
 }
 
-struct Bell {
+struct ReadyTokens {
     tokens: Mutex<Vec<u64>>,
     socket: UnixStream,
 }
 
-struct Ringer(Arc<Bell>, u64);
+struct TokenWaker(Arc<ReadyTokens>, u64);
 
 impl Notifier {
     pub(crate) fn waker(&self, token: u64) -> Waker {
-        Arc::new(Ringer(self.bell.clone(), token)).into()
+        Arc::new(TokenWaker(self.ready.clone(), token)).into()
     }
 }
 
@@ -190,13 +190,13 @@ impl Notifier {
 impl Notifier {
     #[new]
     fn new() -> PyResult<Self> {
-        let (socket, ear) = UnixStream::pair()?;
-        ear.set_nonblocking(true)?;
-        Ok(Self { bell: Arc::new(Bell { tokens: Mutex::default(), socket }), ear })
+        let (socket, receiver) = UnixStream::pair()?;
+        receiver.set_nonblocking(true)?;
+        Ok(Self { ready: Arc::new(ReadyTokens { tokens: Mutex::default(), socket }), receiver })
     }
 
     fn fileno(&self) -> i32 {
-        self.ear.as_raw_fd()
+        self.receiver.as_raw_fd()
     }
 
     fn notify(&self, token: u64) {
@@ -204,13 +204,13 @@ impl Notifier {
     }
 
     fn take(&self) -> Vec<u64> {
-        let mut tokens = self.bell.tokens.lock();
-        _ = (&self.ear).read(&mut [0]);
+        let mut tokens = self.ready.tokens.lock();
+        _ = (&self.receiver).read(&mut [0]);
         std::mem::take(&mut tokens)
     }
 }
 
-impl Wake for Ringer {
+impl Wake for TokenWaker {
     /// The socket holds one byte while there are tokens.
     fn wake(self: Arc<Self>) {
         let mut tokens = self.0.tokens.lock();

@@ -49,7 +49,8 @@ impl Producer {
         Ok(Self(store.0.process.keep(builder.build().map_err(raise)?)))
     }
 
-    /// Whether the record has been accepted already, and an operation: its delivery if so, and else one that gives that.
+    /// Returns `(true, delivery)` if the record was queued at once. Otherwise it returns `(false, operation)`, where
+    /// the operation waits until the record is queued and then returns the delivery.
     fn produce(
         &self,
         topic: PyBackedStr,

@@ -1,4 +1,4 @@
-"""Send payloads of any size through Kafka. `kafka_claim_check.aio` has the same for asyncio."""
+"""Send payloads of any size through Kafka. `kafka_claim_check.aio` has the asyncio classes."""
 
 from ._consumer import Consumer
 from ._errors import (

@@ -1,4 +1,4 @@
-"""The future that `produce` gives."""
+"""The future that `produce` returns."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from ._background import Background
 from ._errors import ClaimCheckError
 from ._types import Delivered
 
-_adopting = threading.RLock()
+_initializing = threading.RLock()
 
 
 class Delivery(Future[Delivered]):
-    """A future costs more than a small record does, so it is set up only when it is first looked at."""
+    """A future that is initialized on first use, because that takes longer than sending a small record."""
 
     def __init__(self, operation: _native.Operation, watched: set[Delivery]) -> None:
         self._unwatched = (operation, watched)
 
     def __getattr__(self, name: str) -> Any:
-        with _adopting:
+        with _initializing:
             if (unwatched := vars(self).pop("_unwatched", None)) is not None:
                 self._watch(*unwatched)
         return object.__getattribute__(self, name)

@@ -15,16 +15,16 @@ class ClaimCheckError(Exception):
     partition: int | None = None
     offset: int | None = None
     record: Unresolved | None = None
-    """The record that blocks its partition, as Kafka carried it. `Consumer.skip` passes over it."""
+    """The record that blocks its partition, as Kafka carried it. `Consumer.skip` skips it."""
     retriable: bool = False
-    """Whether the same call may well succeed if it is made again."""
+    """Whether the same call may succeed if it is retried."""
     txn_requires_abort: bool = False
     """Whether the open transaction can only be aborted now."""
     may_have_been_sent: bool = False
     """Whether the broker may have the record, although its send has failed."""
 
     def __reduce__(self) -> tuple[type[ClaimCheckError], tuple[object, ...], dict[str, object]]:
-        # The record cannot leave its process.
+        # The native record cannot be pickled.
         return type(self), self.args, {**vars(self), "record": None}
 
 
@@ -33,15 +33,15 @@ class MissingError(ClaimCheckError):
 
 
 class ExpiredError(ClaimCheckError):
-    """Kafka has dropped the record since it was fetched, and its object has gone too. Carry on."""
+    """Kafka has deleted the record since it was fetched, and its object is gone too. Treat it as handled."""
 
 
 class ErasedError(ClaimCheckError):
-    """The payload has been erased on purpose. Pass over the record."""
+    """The payload has been erased on purpose. Skip the record."""
 
 
 class DeniedError(ClaimCheckError):
-    """The credentials are wrong, or lack a right."""
+    """The credentials are wrong, or lack a permission."""
 
 
 class UnavailableError(ClaimCheckError):
@@ -53,7 +53,7 @@ class CorruptError(ClaimCheckError):
 
 
 class TooLargeError(ClaimCheckError):
-    """The record is past a limit of this process, such as `max_payload_size`."""
+    """The record exceeds a limit of this process, such as `max_payload_size`."""
 
 
 class TooLargeForTopicError(ClaimCheckError):
@@ -65,7 +65,7 @@ class OutsideStoreError(ClaimCheckError):
 
 
 class MalformedError(ClaimCheckError):
-    """The record is marked as a reference, and its value is none."""
+    """The record is marked as a reference, but its value is not a valid reference."""
 
 
 class UnsupportedError(ClaimCheckError):
@@ -85,7 +85,7 @@ class ClosedError(ClaimCheckError):
 
 
 class IoError(ClaimCheckError):
-    """A local file failed."""
+    """Reading or writing a local file failed."""
 
 
 class KafkaError(ClaimCheckError):

@@ -71,15 +71,15 @@ class Unresolved:
 
 @final
 class GroupMetadata:
-    """A consumer's place in its group, for a transaction."""
+    """A consumer's group membership, for `send_offsets_to_transaction`."""
 
 @final
 class Operation:
-    """Work that goes on while it is waited for or polled. Either ends when it has a result, or wants a chunk."""
+    """Work that progresses only during `wait` or `poll`, until it has a result or wants a chunk."""
 
     def wait(self) -> None: ...
     def poll(self, notifier: Notifier, token: int) -> bool:
-        """If it gives False, the notifier gets the token when it is worth polling again."""
+        """If this returns False, the notifier receives the token once the operation should be polled again."""
     def wants_chunk(self) -> bool: ...
     def feed(self, chunk: bytes) -> None:
         """An empty chunk ends the payload."""
@@ -88,7 +88,7 @@ class Operation:
 
 @final
 class Notifier:
-    """It is readable while it has tokens."""
+    """A queue of tokens, with a file descriptor that is readable while the queue is not empty."""
 
     def __new__(cls) -> Self: ...
     def fileno(self) -> int: ...
@@ -102,7 +102,7 @@ class Reader:
 @final
 class Batch:
     def next(self) -> Operation:
-        """Gives a value and its headers, or None after the last."""
+        """Returns a value and its headers, or None after the last."""
 
 @final
 class Store:

@@ -39,9 +39,9 @@ class BaseStore:
     max_payload_size: int | None = None
     """The largest payload to read into memory. Default: 256 MiB."""
     concurrency: int | None = None
-    """How many payloads move at once. Default: 16 for a folder, 128 for HDFS, and else 32."""
+    """How many payloads are transferred at once. Default: 16 for a folder, 128 for HDFS, otherwise 32."""
     retry_for: float | None = None
-    """For how many seconds a failure that may pass is retried. Default: 30."""
+    """For how many seconds a transient failure is retried. Default: 30."""
 
     def __post_init__(self) -> None:
         self._connect()
@@ -50,7 +50,7 @@ class BaseStore:
         return {name: value for name, value in vars(self).items() if name != "_connected"}
 
     def _connect(self) -> _native.Store:
-        """Each process has a client of its own."""
+        """Returns this process's native store, and creates a new one after a fork."""
         background = Background.get()
         if vars(self).get("_connected", (None,))[0] is not background:
             given = {**vars(self), "url": os.fspath(self.url), "options": to_properties(self.options)}
@@ -73,20 +73,20 @@ class PayloadStore(BaseStore):
     """
 
     def check(self, *, read_only: bool = False) -> None:
-        """Raises what the first large payload would have met, such as wrong keys or a missing bucket."""
+        """Tests the store, and raises an error for a fault such as wrong credentials or a missing bucket."""
         run(self._connect().check(read_only))
 
     def link(self, reference: _native.Reference, expires: float = 3600) -> str:
-        """A presigned URL for the payload, which works for `expires` seconds. It must have no encoding."""
+        """Returns a presigned URL that works for `expires` seconds. The payload cannot be compressed or encrypted."""
         url: str = run(self._connect().link(reference, expires))
         return url
 
     def check_in(self, topic: str, value: Data | None, headers: Headers = None) -> Body:
-        """Gives the value and headers to send: as they are if they fit, and else a reference with its header."""
+        """Returns the value and headers to send: unchanged if they fit, and otherwise a reference and its header."""
         return next(self.check_in_all(topic, [(value, headers)]))
 
     def check_out(self, value: Data | None, headers: Headers = None) -> Body:
-        """Gives the value and headers as they were before `check_in`."""
+        """Returns the value and headers as they were before `check_in`."""
         return next(self.check_out_all([(value, headers)]))
 
     @overload
@@ -100,9 +100,9 @@ class PayloadStore(BaseStore):
     def check_in_all(
         self, topic: str, records: Records, *, return_exceptions: bool = False
     ) -> Iterator[Body | ClaimCheckError]:
-        """Checks in pairs of value and headers, several at once, and gives them in order.
+        """Checks in pairs of value and headers, several at once, and returns them in order.
 
-        With `return_exceptions`, a record's failure takes its place, and the others go on.
+        With `return_exceptions`, a failed record's exception is returned in its place, and the others continue.
         """
         return _results(self._batch(topic, records), return_exceptions)
 
@@ -111,7 +111,7 @@ class PayloadStore(BaseStore):
     @overload
     def check_out_all(self, records: Records, *, return_exceptions: bool) -> Iterator[Body | ClaimCheckError]: ...
     def check_out_all(self, records: Records, *, return_exceptions: bool = False) -> Iterator[Body | ClaimCheckError]:
-        """The inverse of `check_in_all`. Finish with a polled batch before you poll again."""
+        """The inverse of `check_in_all`. Process the whole batch before you poll again."""
         return _results(self._batch(None, records), return_exceptions)
 
 

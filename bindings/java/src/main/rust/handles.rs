@@ -1,4 +1,6 @@
-//! Objects that Java names by number. A number that has been freed is an error, and never a dangling pointer.
+//! Objects that Java refers to by number. Using a freed handle is an error, and freeing it again does nothing.
+//!
+//! A call holds an `Arc` to its object, so another thread may free the handle during the call.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::{Result, closed};
 
-/// No number is used twice, whatever it names.
+/// Handles are never reused, and all types share this counter.
 static NEXT: AtomicI64 = AtomicI64::new(1);
 
 pub(crate) struct Handles<T>(Mutex<BTreeMap<i64, Arc<T>>>);

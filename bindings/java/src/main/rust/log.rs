@@ -13,7 +13,7 @@ static LINES: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 struct Queue;
 
-/// Each line starts with its level.
+/// Starts collecting log lines. Each line begins with its level.
 pub(crate) fn start(is_verbose: bool) {
     // The debug lines of other crates can hold a signed request.
     let ours = if is_verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };

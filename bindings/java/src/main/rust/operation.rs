@@ -1,4 +1,4 @@
-//! One call's work: records go in, and results come out one at a time, so that Java can look for an interrupt in between.
+//! The work of one Java call. Java fetches the results one at a time, and checks for an interrupt between waits.
 
 use std::io;
 use std::sync::Arc;
@@ -20,14 +20,14 @@ const CHUNK_SIZE: usize = 1 << 20;
 pub(crate) struct Operation {
     records: Vec<(String, RecordBody)>,
     results: Option<BoxStream<'static, Result<RecordBody>>>,
-    /// The chunks of a stream that is being uploaded. `None` is its end.
+    /// The chunks of a stream that is being uploaded. `None` marks the end.
     upload: Option<mpsc::Sender<Option<Bytes>>>,
     value: Option<Bytes>,
-    /// Last, so that the runtime outlives the rest.
+    /// Declared last, so that the runtime is dropped after the other fields.
     store: Arc<Store>,
 }
 
-/// As the constants of `Native`.
+/// The result of `advance`. The values match the constants in `Native.java`.
 pub(crate) enum Step {
     Pending,
     Unmarked,
@@ -83,7 +83,7 @@ impl Operation {
         Ok(())
     }
 
-    /// Whether the upload has taken the chunk. One that has failed gives its error instead.
+    /// Returns whether the upload accepted the chunk in time, or its error if it has failed.
     pub(crate) fn write(&mut self, chunk: impl FnOnce() -> Result<Option<Bytes>>, limit: Duration) -> Result<bool> {
         let sender = self.upload.clone().expect("an upload has been started");
         match self.store.wait(limit, sender.reserve())? {
@@ -106,7 +106,7 @@ impl Operation {
         self.value.take()
     }
 
-    /// As a task, it is dropped on the runtime, where it can abort its upload.
+    /// Runs the work as a task. A cancelled task is dropped on the runtime, which it needs to abort its upload.
     fn spawn(
         &self,
         work: impl Future<Output = Result<RecordBody>> + Send + 'static,
@@ -116,7 +116,7 @@ impl Operation {
     }
 }
 
-/// A channel that closes without its end must not pass for a whole payload.
+/// Fails if the channel closes before the end marker, so that a partial payload is never stored.
 fn until_the_end(chunks: mpsc::Receiver<Option<Bytes>>) -> impl futures::Stream<Item = io::Result<Bytes>> + Send {
     let chunks = stream::try_unfold(chunks, async |mut chunks| {
         let chunk = chunks.recv().await.ok_or(io::ErrorKind::UnexpectedEof)?;

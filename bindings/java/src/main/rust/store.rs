@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Failure, Result, closed, invalid};
 
-/// Properties by their full names, the store's URL first. Java has checked their types.
+/// Pairs of a property's full name and its value, starting with the store's URL. Java has checked their types.
 pub(crate) type Settings = Vec<(String, String)>;
 
 pub(crate) struct Store {
@@ -19,7 +19,7 @@ pub(crate) struct Store {
     threads: Arc<Threads>,
 }
 
-/// All stores share one runtime, which ends with the last of them.
+/// All stores share one runtime, which shuts down when the last store is dropped.
 struct Threads(Option<Runtime>);
 
 impl Store {
@@ -40,7 +40,7 @@ impl Store {
                 "resolve.unmarked" => builder.resolve_unmarked(value == "true"),
                 "known.as" => builder.known_as(value),
                 "also.read" => {
-                    // The options are those of one kind of store.
+                    // The options apply only to stores with the same URL scheme.
                     let is_alike = value.split(':').next() == url.1.split(':').next();
                     let other = if is_alike { connect(value) } else { PayloadStore::builder(value) };
                     builder.also_read(other.build().map_err(|error| invalid(format!("{name}: {error}")))?)
@@ -54,7 +54,7 @@ impl Store {
         Ok(Self { payloads, closed: CancellationToken::new(), threads: threads.clone() })
     }
 
-    /// Ends every wait. The rest goes with the last operation.
+    /// Ends every wait. The store itself is freed once its last operation is.
     pub(crate) fn close(&self) {
         self.closed.cancel();
     }
@@ -63,7 +63,7 @@ impl Store {
         self.threads.handle()
     }
 
-    /// Blocks the calling thread. `None` if the time ran out.
+    /// Blocks the calling thread. Returns `None` on a timeout.
     pub(crate) fn wait<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Result<Option<T>> {
         let work = self.closed.run_until_cancelled(async { tokio::time::timeout(limit, work).await.ok() });
         self.runtime().block_on(work).ok_or_else(closed)

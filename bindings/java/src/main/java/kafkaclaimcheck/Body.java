@@ -2,7 +2,7 @@ package kafkaclaimcheck;
 
 import org.apache.kafka.common.header.Headers;
 
-/** A record's value, and whether it is to have the header that marks a reference. */
+/** A record's value, and whether the record needs the header that marks a reference. */
 record Body(byte[] value, boolean isMarked) {
     private static final String MARKER = "claim-check";
 
@@ -10,7 +10,7 @@ record Body(byte[] value, boolean isMarked) {
         return headers != null && headers.lastHeader(MARKER) != null;
     }
 
-    /** Adds or removes the marker. Headers that are right are not touched, since they may be read-only. */
+    /** Adds or removes the marker. Headers that need no change are not touched, since they may be read-only. */
     <H extends Headers> H mark(H headers) {
         if (headers != null && isMarked(headers) != isMarked) {
             headers.remove(MARKER);

@@ -2,7 +2,7 @@ package kafkaclaimcheck;
 
 import org.apache.kafka.common.errors.SerializationException;
 
-/** A payload cannot be stored or resolved. The message names the cause, and holds no secret. */
+/** Thrown when a payload cannot be stored or resolved. The message names the cause, and contains no secret. */
 public class ClaimCheckException extends SerializationException {
     private static final long serialVersionUID = 1L;
 
@@ -15,7 +15,7 @@ public class ClaimCheckException extends SerializationException {
     }
 
     /**
-     * Tells what went wrong.
+     * Returns the kind of failure.
      *
      * @return the name of the Rust crate's error kind, such as {@code Unavailable}, {@code Denied} or {@code TooLarge}
      */

@@ -14,16 +14,16 @@ public final class ClaimCheckSerde<T> implements Serde<T> {
     private final Serializer<T> serializer;
     private final Deserializer<T> deserializer;
 
-    /** Wraps the serde that {@code claim.check.delegate} names, or byte arrays. */
+    /** Wraps the serde that {@code claim.check.delegate} names. By default, values are byte arrays. */
     public ClaimCheckSerde() {
         serializer = new ClaimCheckSerializer<>();
         deserializer = new ClaimCheckDeserializer<>();
     }
 
     /**
-     * Wraps this serde. {@link #configure} must still be called, and configures it too.
+     * Wraps the given serde. You must still call {@link #configure}, which also configures the delegate.
      *
-     * @param delegate what turns values into bytes and back
+     * @param delegate the serde for payloads
      */
     public ClaimCheckSerde(Serde<T> delegate) {
         serializer = new ClaimCheckSerializer<>(delegate.serializer());

@@ -2,7 +2,7 @@ package kafkaclaimcheck;
 
 import org.apache.kafka.common.errors.InterruptException;
 
-/** Ends a call when its thread is interrupted, or its time is up. A negative time has no end. */
+/** Ends a call when its thread is interrupted, or its timeout has passed. A negative timeout means no limit. */
 record Deadline(long startNanos, long millis) {
     /** How long a wait lasts before the next check. */
     static final int TICK_MILLIS = 50;

@@ -7,29 +7,30 @@ import java.util.stream.Stream;
 /**
  * Where a serialized value is going, which decides whether cleanup will see a reference to it.
  *
- * <p>Kafka Streams tells a serializer only a topic's name, and not always a true one. So this reads the call stack. A
- * caller in Streams that it does not know counts as {@link #HIDDEN}, which costs space and never data.
+ * <p>Kafka Streams tells a serializer only a topic's name, and the value does not always go to that topic. So this
+ * reads the call stack. A
+ * caller in Streams that it does not know counts as {@link #HIDDEN}, which may waste storage but never loses data.
  */
 enum Destination {
-    /** The value of a record, whose headers are the ones given. */
+    /** The value of a record. The serializer has been given that record's headers. */
     RECORD,
-    /** A state store whose own changelog gets the value as it is. The headers given are another record's. */
+    /** A state store whose own changelog gets the value as it is. The headers belong to another record. */
     CHANGELOG,
-    /** Inside an envelope, or a state store without a changelog of its own. */
+    /** A value that Streams wraps in other bytes, or a state store without a changelog of its own. */
     HIDDEN,
     /** A foreign-key join, which compares the hashes of two serializations. */
     HASH;
 
     private static final String STREAMS = "org.apache.kafka.streams.";
 
-    /** These add what Streams takes off again before it writes a changelog. */
+    /** These classes wrap the value, but Streams unwraps it again before it writes the changelog. */
     private static final Set<String> TRANSPARENT = Set.of(
             "ValueAndTimestampSerializer",
             "ValueTimestampHeadersSerializer",
             "AggregationWithHeadersSerializer",
             "StateSerdes");
 
-    /** The application's id may be null. */
+    /** Finds the destination from the call stack. {@code applicationId} may be null. */
     static Destination ofCaller(String topic, String applicationId) {
         List<String> callers = StackWalker.getInstance().walk(Destination::callersInKafka);
         String caller = callers.stream()
@@ -55,7 +56,7 @@ enum Destination {
                 .toList();
     }
 
-    /** Without its package, and without any inner class. */
+    /** Returns a class's name without its package and without any inner class. */
     private static String simple(String name) {
         return name.substring(name.lastIndexOf('.') + 1).split("\\$")[0];
     }

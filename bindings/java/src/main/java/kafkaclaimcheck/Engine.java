@@ -10,9 +10,9 @@ import org.apache.kafka.common.config.ConfigException;
 import org.apache.kafka.common.header.Header;
 import org.apache.kafka.common.header.Headers;
 
-/** A native store, which all the public classes stand on. Any number of threads may use it. */
+/** The handle of a native store, which all the public classes use. It is thread-safe. */
 final class Engine implements AutoCloseable {
-    /** These say that the store or its set-up is at fault, and nothing about the record. */
+    /** The error kinds that mean that the store or its configuration is at fault, and not the record. */
     private static final Set<String> OUTAGES = Set.of("Unavailable", "Denied", "InvalidInput");
 
     private static final long PAUSE_NANOS = 1_000_000_000;
@@ -50,7 +50,7 @@ final class Engine implements AutoCloseable {
         return Deadline.after(timeoutMillis);
     }
 
-    /** False only if checking in would change nothing. Most records then never reach the native library. */
+    /** Returns false only if checking in would change nothing. This saves most records a native call. */
     boolean mayCheckIn(byte[] value, Headers headers) {
         long size = value == null ? 0 : value.length;
         if (headers != null) {
@@ -71,7 +71,7 @@ final class Engine implements AutoCloseable {
         return run(action, record, deadline());
     }
 
-    /** For callers whose framework may skip a record on any exception. It waits out a store that is down or denies access. */
+    /** Retries while the store is down or denies access, because Streams and Connect may skip a record that throws. */
     Body runUntilAvailable(Action action, Input record) {
         Deadline deadline = deadline();
         while (true) {
@@ -102,7 +102,7 @@ final class Engine implements AutoCloseable {
         }
     }
 
-    /** JSON starts with a brace, white space or a byte order mark. */
+    /** A reference is JSON, so it starts with a brace, white space or a byte order mark. */
     private static boolean resembles(byte[] value) {
         byte first = value == null || value.length == 0 ? 0 : value[0];
         return (first == '{' || first == (byte) 0xEF || Character.isWhitespace(first)) && Native.resembles(value);

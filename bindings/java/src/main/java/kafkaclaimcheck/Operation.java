@@ -14,17 +14,17 @@ final class Operation implements AutoCloseable {
         CHECK_OUT,
         UPLOAD,
         DOWNLOAD,
-        /** In place of a topic, its record has the seconds until the URL expires. */
+        /** The input's topic field holds the number of seconds until the URL expires. */
         LINK
     }
 
-    /** A record as far as a claim check concerns it. Its headers may be null. */
+    /** The parts of a record that the native library needs. The headers may be null. */
     record Input(String topic, byte[] value, Headers headers) {}
 
     private final long handle;
     private final Cleaner.Cleanable cleanable;
 
-    /** It must not be cleaned up while its work goes on. */
+    /** Keeps the engine reachable, so that the cleaner does not close it during the operation. */
     private final Engine engine;
 
     Operation(Engine engine, Action action, List<Input> records) {
@@ -46,7 +46,7 @@ final class Operation implements AutoCloseable {
         }
     }
 
-    /** The next result, or null after the last. */
+    /** Waits for the next result. Returns null after the last. */
     Body next(Deadline deadline) {
         try {
             int step;

@@ -5,9 +5,9 @@ import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.streams.errors.DeserializationExceptionHandler;
 import org.apache.kafka.streams.errors.ErrorHandlerContext;
 
-/** A {@code deserialization.exception.handler} for Kafka Streams that passes over erased records, and fails on any other. */
+/** A deserialization exception handler for Kafka Streams. It skips erased records, and fails on any other error. */
 public final class SkipErasedHandler implements DeserializationExceptionHandler {
-    /** Kafka Streams calls this. */
+    /** Creates the handler. Kafka Streams calls this. */
     public SkipErasedHandler() {}
 
     @Override
