@@ -1,3 +1,4 @@
+#![doc = manual::readme_links!()]
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
@@ -11,6 +12,7 @@ mod error;
 mod format;
 mod kafka;
 pub mod limits;
+mod manual;
 pub mod operator;
 mod producer;
 mod reference;
