@@ -22,7 +22,7 @@ async fn main() -> common::Result {
         let message = consumer.recv().await?;
         let copy = FutureRecord { key: message.key(), payload: message.payload(), ..FutureRecord::to("output") };
         let delivery = producer.send(copy, Timeout::Never).await?;
-        // A crash before this line repeats the record, and never loses it.
+        // After a crash before this line, the record is delivered again, so it is never lost.
         consumer.store_offset_from_message(&message)?;
         println!("Copied offset {} to offset {}.", message.offset(), delivery.offset);
     }

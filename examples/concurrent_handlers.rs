@@ -1,4 +1,4 @@
-//! Handles four records at once. They finish in any order, and no commit passes one that has not.
+//! Handles four records at once. They finish in any order, and no offset is committed past an unfinished one.
 
 mod common;
 
@@ -11,7 +11,7 @@ use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckMessage};
 #[tokio::main]
 async fn main() -> common::Result {
     let demo = common::Demo::start(8).await?;
-    // Only `ack` marks a record done now, so one whose handler fails comes again after a restart.
+    // With this setting only `ack` marks a record done, so a record whose handler fails is redelivered after a restart.
     let consumer = ClaimCheckConsumer::from_config(
         demo.consumer_config().set("enable.auto.offset.store", "false"),
         demo.store.clone(),

@@ -1,4 +1,4 @@
-//! Moves records to another topic when they cannot be resolved or their handler fails, and goes on.
+//! Sends a record to a dead-letter topic when it cannot be resolved or its handler fails, and then continues.
 
 mod common;
 
@@ -25,16 +25,16 @@ async fn main() -> common::Result {
         let error = match consumer.recv().await {
             Ok(message) => {
                 if let Err(why) = handle(&message) {
-                    set_aside(&dead_letters, &message).await?;
-                    println!("Set offset {} aside: {why}.", message.offset());
+                    send_to_dead_letters(&dead_letters, &message).await?;
+                    println!("Sent offset {} to the dead-letter topic: {why}.", message.offset());
                 }
                 message.ack();
                 continue;
             }
             Err(error) => error,
         };
-        let is_hopeless = matches!(error.kind(), ErrorKind::Missing | ErrorKind::Corrupt | ErrorKind::Malformed);
-        let Some(raw) = error.record().filter(|_| is_hopeless) else {
+        let is_permanent = matches!(error.kind(), ErrorKind::Missing | ErrorKind::Corrupt | ErrorKind::Malformed);
+        let Some(raw) = error.record().filter(|_| is_permanent) else {
             eprintln!("Waiting: {error}");
             continue;
         };
@@ -45,9 +45,9 @@ async fn main() -> common::Result {
             ..FutureRecord::to("output")
         };
         plain.send(copy, Timeout::Never).await.map_err(|(error, _)| error)?;
-        // Only now that the copy is safe.
+        // Skip the record only after the broker has acknowledged its copy.
         consumer.skip(&error);
-        println!("Set offset {} aside: {:?}.", raw.offset(), error.kind());
+        println!("Sent offset {} to the dead-letter topic: {:?}.", raw.offset(), error.kind());
     }
     Ok(consumer.close().await?)
 }
@@ -60,8 +60,8 @@ fn handle(message: &ClaimCheckMessage) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// Forwards the reference if there is one. Sending the payload would store it again, and perhaps not encrypted.
-async fn set_aside(producer: &ClaimCheckProducer, message: &ClaimCheckMessage) -> common::Result {
+/// Forwards the reference if there is one. Sending the payload would store a second, possibly unencrypted, copy.
+async fn send_to_dead_letters(producer: &ClaimCheckProducer, message: &ClaimCheckMessage) -> common::Result {
     let (key, headers) = (message.key(), message.headers().cloned());
     match message.reference() {
         Some(reference) => {

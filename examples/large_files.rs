@@ -1,4 +1,4 @@
-//! Sends a file and saves it again, in the same memory whatever its size.
+//! Sends a file and saves it again, in constant memory whatever its size.
 
 mod common;
 
@@ -20,7 +20,7 @@ async fn main() -> common::Result {
     let consumer = ClaimCheckConsumer::builder(&demo.consumer_config(), store).build_lazy()?;
     consumer.subscribe(&["input"])?;
     let message = consumer.recv().await?;
-    // A reader is also an `AsyncRead`. A tombstone has none.
+    // A reader is also an `AsyncRead`. A tombstone has no reader.
     if let Some(payload) = message.reader() {
         payload.save(&copy).await?;
         println!("Saved {} verified bytes.", copy.metadata()?.len());

@@ -1,4 +1,4 @@
-//! Sends a small and a 20 MiB payload through an embedded broker, and reads them back. It needs no server.
+//! Sends a small and a 20 MiB payload through a mock broker, and reads them back. It needs no server.
 
 use std::error::Error;
 

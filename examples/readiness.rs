@@ -10,13 +10,13 @@ use kafka_claim_check::{ClaimCheckConsumer, PayloadStore};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-/// In production, allow a few minutes.
+/// How long a partition may be stuck. In production, allow a few minutes.
 const TOLERATED: Duration = Duration::from_secs(1);
 
 #[tokio::main]
 async fn main() -> common::Result {
     let demo = common::Demo::start(1).await?;
-    // The wrong store, so that the partition blocks.
+    // This is the wrong store on purpose, so that the partition becomes blocked.
     let consumer = Arc::new(ClaimCheckConsumer::from_config(&demo.consumer_config(), PayloadStore::in_memory())?);
     consumer.subscribe(&["input"])?;
     tokio::spawn(consumer.clone().stream_owned().for_each(async |next| next.iter().for_each(|message| message.ack())));
@@ -25,7 +25,7 @@ async fn main() -> common::Result {
     let address = listener.local_addr()?;
     tokio::spawn(serve(listener, consumer.clone()));
 
-    // This stands in for the orchestrator.
+    // Call the probe as an orchestrator such as Kubernetes would.
     let mut response = String::new();
     while !response.contains("503") {
         tokio::time::sleep(TOLERATED).await;
@@ -38,8 +38,8 @@ async fn main() -> common::Result {
     Ok(consumer.close().await?)
 }
 
-/// Why the consumer is not ready, if it is not.
-fn trouble(consumer: &ClaimCheckConsumer) -> Option<String> {
+/// Returns the reason that the consumer is not ready, or `None` if it is ready.
+fn problem(consumer: &ClaimCheckConsumer) -> Option<String> {
     match consumer.health() {
         Ok(partitions) => {
             let stuck = partitions.iter().find(|partition| partition.state.stuck_for() > TOLERATED)?;
@@ -49,13 +49,13 @@ fn trouble(consumer: &ClaimCheckConsumer) -> Option<String> {
     }
 }
 
-/// Your web framework would do this.
+/// Serves the probe. A real service would use its web framework for this.
 async fn serve(listener: TcpListener, consumer: Arc<ClaimCheckConsumer>) -> std::io::Result<()> {
     loop {
         let (mut connection, _) = listener.accept().await?;
         BufReader::new(&mut connection).read_line(&mut String::new()).await?;
-        let response = match trouble(&consumer) {
-            Some(trouble) => format!("HTTP/1.0 503 Service Unavailable\r\n\r\n{trouble}"),
+        let response = match problem(&consumer) {
+            Some(problem) => format!("HTTP/1.0 503 Service Unavailable\r\n\r\n{problem}"),
             None => "HTTP/1.0 200 OK\r\n\r\n".to_owned(),
         };
         connection.write_all(response.as_bytes()).await?;

@@ -11,7 +11,7 @@ fn describe(message: &ClaimCheckMessage) -> String {
     message.payload().map_or("deleted".to_owned(), |payload| format!("{} bytes", payload.len()))
 }
 
-/// `common` has the embedded broker and the store in memory that this runs on.
+/// Runs the handler on a record from the mock broker and in-memory store that `common` sets up.
 async fn describe_first_record() -> common::Result<String> {
     let demo = common::Demo::start(1).await?;
     let consumer = ClaimCheckConsumer::from_config(&demo.consumer_config(), demo.store.clone())?;
@@ -34,7 +34,7 @@ fn a_handler_alone_takes_a_message_made_by_hand() {
 }
 
 #[tokio::test]
-async fn a_whole_pipeline_runs_on_the_embedded_broker() {
+async fn a_whole_pipeline_runs_on_the_mock_broker() {
     let described = tokio::time::timeout(std::time::Duration::from_secs(60), describe_first_record()).await;
     assert_eq!(described.unwrap().unwrap(), "2097152 bytes");
 }

@@ -18,7 +18,8 @@ type Consumer = ClaimCheckConsumer<Revoked>;
 /// The offset at which a batch began in each partition of the input.
 type Starts = HashMap<i32, i64>;
 
-/// After a revoke, `position` lacks that partition, and its records would be committed without their offsets.
+/// Records whether a partition was revoked. `position` then omits it, so the transaction would commit the output of
+/// its records without their offsets.
 #[derive(Default)]
 struct Revoked(AtomicBool);
 
@@ -48,7 +49,7 @@ async fn main() -> common::Result {
             Ok(()) => println!("Committed the batch that began at {starts:?}."),
             Err(error) => {
                 eprintln!("Aborting: {error}");
-                // If this fails too, the producer has been fenced off or is broken, and the program must start afresh.
+                // If this fails too, the producer has been fenced or has a fatal error, and the program must restart.
                 producer.abort_transaction(TIMEOUT).await?;
                 rewind(&consumer, &starts)?;
             }
@@ -78,7 +79,7 @@ async fn invert_batch(consumer: &Consumer, producer: &ClaimCheckProducer, starts
     }
 }
 
-/// Back to the group's offset, which another member may have moved meanwhile, or else to where the batch began.
+/// Seeks to the group's committed offset, which another member may have moved, or else to the start of the batch.
 fn rewind(consumer: &Consumer, starts: &Starts) -> Result<()> {
     for committed in consumer.committed(TIMEOUT)?.elements() {
         if let Some(&start) = starts.get(&committed.partition()) {

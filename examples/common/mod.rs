@@ -1,4 +1,4 @@
-//! An embedded broker and a store in memory, so that the examples need no server.
+//! A mock broker and an in-memory store, so that the examples need no server.
 
 use kafka_claim_check::rdkafka::ClientConfig;
 use kafka_claim_check::rdkafka::mocking::MockCluster;
@@ -14,7 +14,7 @@ pub struct Demo {
 }
 
 impl Demo {
-    /// The topic `input` starts with this many payloads of 2 MiB. `output` is empty.
+    /// Creates the topic `input` with this many payloads of 2 MiB, and the empty topic `output`.
     pub async fn start(payloads: u8) -> Result<Self> {
         let demo = Self { cluster: MockCluster::new(1)?, store: PayloadStore::in_memory() };
         demo.cluster.create_topic("input", 1, 1)?;
