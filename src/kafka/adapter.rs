@@ -1,4 +1,4 @@
-//! The calls of [`Reference`], [`RecordBody`] and [`PayloadStore`] that take rdkafka's types.
+//! The methods of [`Reference`], [`RecordBody`] and [`PayloadStore`] that take rdkafka's types.
 
 use std::ffi::CStr;
 
@@ -17,18 +17,19 @@ impl Reference {
     /// The header that marks a record's value as a reference.
     pub const HEADER: Header<'static, &'static str> = Header { key: HEADER_NAME, value: Some(HEADER_VALUE) };
 
-    /// The reference that a record carries, or `None` for an inline record or a tombstone.
+    /// Parses the reference that a record carries. Returns `None` for an inline record or a tombstone.
     ///
     /// # Errors
     ///
-    /// As [`parse`](Self::parse), for a record with the [header](Self::HEADER).
+    /// [`Malformed`](crate::ErrorKind::Malformed) or [`Unsupported`](crate::ErrorKind::Unsupported), as for
+    /// [`parse`](Self::parse), if the record has the [header](Self::HEADER).
     pub fn from_message(message: &impl Message) -> Result<Option<Self>> {
         message.payload().filter(|_| is_marked(message.headers())).map(Self::parse).transpose()
     }
 }
 
 impl RecordBody {
-    /// A copy of rdkafka's headers. Unlike its own accessors, this does not panic on a name that is not UTF-8.
+    /// Copies rdkafka's headers. Unlike rdkafka's own accessors, this does not panic on a name that is not UTF-8.
     pub fn headers_from(headers: &impl Headers) -> Vec<(String, Option<Bytes>)> {
         let copy =
             |(name, value): (&CStr, Option<&[u8]>)| (name.to_string_lossy().into(), value.map(Bytes::copy_from_slice));
@@ -37,18 +38,24 @@ impl RecordBody {
 }
 
 impl PayloadStore {
-    /// A copy of a record as it was sent: a reference gives way to its payload, and loses its header.
+    /// Returns a copy of a record as the application sent it. A reference is replaced by its payload, and its header is
+    /// removed.
     ///
     /// # Errors
     ///
-    /// As [`Reference::from_message`] and [`fetch`](Self::fetch).
+    /// Those of [`Reference::from_message`] and [`fetch`](Self::fetch).
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe, because it only reads.
     pub async fn resolve(&self, message: &impl Message) -> Result<OwnedMessage> {
         let payload = match self.reference_in(message.payload(), is_marked(message.headers()))? {
             Some(reference) => Some(Download::new(self, reference)?.to_vec().await?),
             None => message.payload().map(Vec::from),
         };
         let headers = headers::without(message.headers().map(headers::to_owned), MARKER);
-        let (key, topic) = (message.key().map(Vec::from), message.topic().to_owned());
+        let key = message.key().map(Vec::from);
+        let topic = message.topic().to_owned();
         Ok(OwnedMessage::new(payload, key, topic, message.timestamp(), message.partition(), message.offset(), headers))
     }
 }

@@ -41,10 +41,10 @@ const NOT_INHERITED: [&str; 7] = [
     "receive.message.max.bytes",
 ];
 
-/// A connection for looking after topics. Clones share it.
+/// A connection to a Kafka cluster, for inspecting and maintaining topics. Clones share the connection.
 ///
-/// It never creates a topic by asking about it, and never joins a group or a transaction that the
-/// configuration names. So the `ClientConfig` of your producer or consumer will do as it is.
+/// It never auto-creates a topic, and never joins a group or a transaction that the configuration names. You can
+/// therefore give it the `ClientConfig` of your producer or consumer unchanged.
 ///
 /// ```no_run
 /// # async fn example(config: kafka_claim_check::rdkafka::ClientConfig) -> kafka_claim_check::Result<()> {
@@ -54,7 +54,8 @@ const NOT_INHERITED: [&str; 7] = [
 /// ```
 #[derive(Clone)]
 pub struct Cluster {
-    /// It produces nothing. Unlike rdkafka's `AdminClient`, it has a thread that serves token refreshes.
+    /// This producer sends no records. It is used because, unlike rdkafka's `AdminClient`, it has a thread that serves
+    /// OAuth token refreshes.
     handle: Arc<ThreadedProducer<SharedContext>>,
     config: ClientConfig,
     brokers: String,
@@ -69,7 +70,7 @@ pub(crate) struct Partition {
 }
 
 impl Cluster {
-    /// Connects and signs in.
+    /// Connects to the cluster and authenticates.
     ///
     /// # Errors
     ///
@@ -96,7 +97,7 @@ impl Cluster {
 
         let deadline = Instant::now() + TIMEOUT;
         loop {
-            // The id comes with the first answer.
+            // The cluster id arrives with the first metadata response.
             if let Some(id) = handle.client().fetch_cluster_id(Duration::ZERO) {
                 return Ok(Self { handle: Arc::new(handle), config, brokers, id });
             }
@@ -108,7 +109,7 @@ impl Cluster {
         }
     }
 
-    /// The ids of a topic's partitions, in order.
+    /// Returns the ids of a topic's partitions, in ascending order.
     ///
     /// # Errors
     ///
@@ -121,13 +122,15 @@ impl Cluster {
         Ok(ids)
     }
 
-    /// Shows that each partition of a topic has a leader, which answers at the address it advertises.
+    /// Checks that each partition of a topic has a leader, and that the leader answers at its advertised address.
     ///
-    /// Connecting does not: with a wrong `advertised.listeners` it succeeds, and a consumer then waits for ever.
+    /// Connecting does not check this. With a wrong `advertised.listeners` it succeeds, and a consumer then waits for
+    /// ever.
     ///
     /// # Errors
     ///
-    /// Those of [`partitions`](Self::partitions).
+    /// Those of [`partitions`](Self::partitions), and [`Unavailable`](crate::ErrorKind::Unavailable) if a partition has
+    /// no leader or its leader does not answer.
     pub async fn check_leaders(&self, topic: &str) -> Result<()> {
         let layout = self.layout(topic).await?;
         if let Some(Partition { id, .. }) = layout.iter().find(|partition| partition.leader.is_none()) {
@@ -135,10 +138,10 @@ impl Cluster {
         }
         let one_each: HashMap<_, _> = layout.iter().filter_map(|led| Some((led.leader?, led.id))).collect();
         let asked = one_each.into_iter().map(|(leader, partition)| {
-            let (failed, topic) =
-                (format!("broker {leader} does not answer at its advertised address"), topic.to_owned());
+            let failed = format!("broker {leader} does not answer at its advertised address");
+            let topic = topic.to_owned();
             self.request(failed, move |client| {
-                // A refusal is an answer too.
+                // An error from the broker also shows that it can be reached.
                 let code =
                     client.fetch_watermarks(&topic, partition, TIMEOUT).err().and_then(|e| e.rdkafka_error_code());
                 code.filter(|code| UNANSWERED.contains(code)).map_or(Ok(()), |code| Err(code.into()))
@@ -169,7 +172,7 @@ impl Cluster {
         .await
     }
 
-    /// The names of the topics that this user may describe. It blocks.
+    /// Lists the topics that this user may describe. This call blocks.
     pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
         let metadata = self.handle.client().fetch_metadata(None, TIMEOUT).map_err(|error| {
             self.explain(error.rdkafka_error_code().unwrap_or(Code::Fail).into()).context("cannot list the topics")
@@ -177,29 +180,30 @@ impl Cluster {
         Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
-    /// An answer for each topic, in order. It blocks.
+    /// Describes each topic, in the order given. This call blocks.
     pub(crate) fn describe(&self, names: &[String]) -> Result<Vec<Result<Description>>> {
         let answers = topics::describe(self.handle.client(), names)
-            .map_err(|refusal| self.explain(refusal).context("cannot describe the topics"))?;
+            .map_err(|error| self.explain(error).context("cannot describe the topics"))?;
         let explain = |(answer, topic): (Result<_, _>, _)| {
-            answer.map_err(|refusal| self.explain(refusal).context(format!("cannot find topic {topic}")))
+            answer.map_err(|error| self.explain(error).context(format!("cannot find topic {topic}")))
         };
         Ok(answers.into_iter().zip(names).map(explain).collect())
     }
 
-    /// A consumer that signs in the same way, with `settings` on top.
+    /// Creates a consumer with the same connection properties, overridden by `settings`.
     pub(crate) fn reader(&self, settings: &[(&str, &str)]) -> Result<Reader> {
         reader::create(&self.config, SharedContext::clone(self.handle.context()), settings)
     }
 
-    /// What another client needs to sign in the same way.
+    /// Returns the properties and the context with which another client can connect in the same way.
     pub(crate) fn client_setup(&self) -> (ClientConfig, SharedContext) {
         (self.config.clone(), SharedContext::clone(self.handle.context()))
     }
 
-    /// With the cluster's id, which some clusters share.
+    /// Returns the cluster's id and the topic's id. The first alone is not enough, because some clusters share one.
     pub(crate) async fn topic_id(&self, topic: &str) -> Result<(String, u128)> {
-        let (cluster, names) = (self.clone(), [topic.to_owned()]);
+        let cluster = self.clone();
+        let names = [topic.to_owned()];
         Ok((self.id.clone(), task::blocking(move || cluster.describe(&names)?.remove(0)).await??.id))
     }
 
@@ -212,18 +216,18 @@ impl Cluster {
         &self.brokers
     }
 
-    /// Makes a blocking request off the async threads. A failure is put in words, after `failed`.
+    /// Runs a blocking request on tokio's blocking pool. An error's message begins with `failed`.
     pub(crate) async fn request<T, F>(&self, failed: String, request: F) -> Result<T>
     where
         T: Send + 'static,
-        F: FnOnce(&Client<SharedContext>) -> Result<T, Refusal> + Send + 'static,
+        F: FnOnce(&Client<SharedContext>) -> Result<T, RequestError> + Send + 'static,
     {
         let handle = Arc::clone(&self.handle);
         let answer = task::blocking(move || request(handle.client())).await?;
-        answer.map_err(|refusal| self.explain(refusal).context(failed))
+        answer.map_err(|error| self.explain(error).context(failed))
     }
 
-    fn explain(&self, Refusal { code, reason }: Refusal) -> Error {
+    fn explain(&self, RequestError { code, reason }: RequestError) -> Error {
         match code {
             Code::UnknownTopicOrPartition | Code::UnknownTopic => Error::new(ErrorKind::Missing, "it does not exist"),
             Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
@@ -242,19 +246,19 @@ impl fmt::Debug for Cluster {
     }
 }
 
-/// A failed request, as librdkafka or the broker put it.
-pub(crate) struct Refusal {
+/// The error code and reason that librdkafka or the broker gave for a failed request.
+pub(crate) struct RequestError {
     pub(crate) code: Code,
     pub(crate) reason: String,
 }
 
-impl From<Code> for Refusal {
+impl From<Code> for RequestError {
     fn from(code: Code) -> Self {
         Self { code, reason: code.to_string() }
     }
 }
 
-/// Kafka's own rule. It also keeps a name safe in a C string, a path and a printed command.
+/// Checks a topic name against Kafka's own rule. A legal name is also safe in a C string, a path and a printed command.
 pub(crate) fn check_topic_name(topic: &str) -> Result<()> {
     let legal = topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if legal && topic.len() <= 249 && !matches!(topic, "" | "." | "..") {

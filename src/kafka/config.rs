@@ -13,7 +13,7 @@ use rdkafka::types::RDKafkaConfRes;
 use super::native::text;
 use crate::{Error, ErrorKind, Result};
 
-/// How the names start of the properties that say where and how a client connects.
+/// The prefixes of the properties that say where and how a client connects.
 const CONNECTION: [&str; 12] = [
     "metadata.broker.list",
     "security.",
@@ -29,11 +29,12 @@ const CONNECTION: [&str; 12] = [
     "fetch.wait.max.ms",
 ];
 
-/// The properties with which another client can connect as this one does. librdkafka has wiped `ssl.key.pem`.
+/// Returns the properties with which another client can connect as this one does. The value of `ssl.key.pem` is lost,
+/// because librdkafka wipes it.
 pub(crate) fn of_connection(client: &Client<impl ClientContext>) -> Result<ClientConfig> {
     let mut count = 0;
-    // SAFETY: the configuration lives as long as the client and is only read. The dump is `count` C strings, names and
-    // values in turn, which are copied before it is freed.
+    // SAFETY: the configuration lives as long as the client, and the dump only reads it. The dump is a new array, never
+    // null, of `count` C strings: names and values in turn. They are copied before the array is freed, once.
     let words: Vec<_> = unsafe {
         let dump = rd_kafka_conf_dump(rd_kafka_conf(client.native_ptr()).cast_mut(), &mut count);
         let words = slice::from_raw_parts(dump, count).iter().map(|word| text(*word).unwrap_or_default()).collect();
@@ -50,18 +51,18 @@ pub(crate) fn of_connection(client: &Client<impl ClientContext>) -> Result<Clien
     Ok(words.as_chunks().0.iter().filter(is_wanted).map(|[name, value]| (name.clone(), value.clone())).collect())
 }
 
-/// The value in effect of a global property.
+/// Parses the effective value of a global property.
 pub(crate) fn effective<T: FromStr>(client: &Client<impl ClientContext>, name: &CStr) -> Result<T> {
     read(client, name)
         .and_then(|value| value.parse().ok())
         .ok_or_else(|| Error::invalid(format!("cannot read the Kafka client's setting {name:?}")))
 }
 
-/// `None` for a property that is unknown, or is text and has not been set.
+/// Reads a property. Returns `None` if it is unknown, or is a string that has not been set.
 pub(crate) fn read(client: &Client<impl ClientContext>, name: &CStr) -> Option<String> {
     let get = |buffer: *mut u8, size: &mut usize| {
-        // SAFETY: the configuration lives as long as the client and is only read.
-        // `buffer` is null, which asks for the size, or has room for `size` bytes.
+        // SAFETY: the configuration lives as long as the client, and is only read. `buffer` is either null, which asks
+        // for the size, or valid for `size` bytes, and librdkafka writes no more than that.
         let result =
             unsafe { rd_kafka_conf_get(rd_kafka_conf(client.native_ptr()), name.as_ptr(), buffer.cast(), size) };
         (result == RDKafkaConfRes::RD_KAFKA_CONF_OK).then_some(())
@@ -73,7 +74,7 @@ pub(crate) fn read(client: &Client<impl ClientContext>, name: &CStr) -> Option<S
     Some(CStr::from_bytes_until_nul(&value).ok()?.to_string_lossy().into_owned())
 }
 
-/// Why a client could not be made. rdkafka's own error would print the property's value, which may be a password.
+/// Converts the error from creating a client. rdkafka's own would print the property's value, which may be a password.
 pub(crate) fn rejected(error: KafkaError) -> Error {
     match error {
         KafkaError::ClientConfig(_, why, name, value) => {

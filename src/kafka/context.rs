@@ -13,9 +13,9 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 
 type TokenResult = Result<OAuthToken, Box<dyn StdError>>;
 
-/// Passes the callbacks on, and remembers why the last connection failed.
+/// Forwards the callbacks to the user's context, and remembers why the last connection failed.
 ///
-/// A request that gets no answer only says "timed out". The cause comes by way of the error callback.
+/// A request that gets no answer reports only a timeout. The real cause arrives through the error callback.
 #[derive(Clone)]
 pub(crate) struct SharedContext {
     user: Arc<dyn Callbacks>,
@@ -71,7 +71,7 @@ impl ProducerContext for SharedContext {
     fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
 }
 
-/// [`ClientContext`] without its constant, which rules out `dyn`.
+/// [`ClientContext`] without its associated constant, so that it can be a trait object.
 trait Callbacks: Send + Sync {
     fn on_log(&self, level: RDKafkaLogLevel, facility: &str, message: &str);
     fn on_stats(&self, statistics: &[u8]);

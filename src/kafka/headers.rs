@@ -1,4 +1,4 @@
-//! Headers by raw name. rdkafka's accessors panic on a name that is not UTF-8, and cannot remove.
+//! Header access by raw name. rdkafka's accessors panic on a name that is not UTF-8, and cannot remove a header.
 
 use std::ffi::CStr;
 use std::{ptr, slice};
@@ -11,14 +11,16 @@ use super::framing::header_size;
 
 const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
-/// The value of the last header of that name. A null value reads as empty.
+/// Returns the value of the last header with that name. A null value is returned as empty.
 pub(crate) fn last<'a, H: Headers>(headers: &'a H, name: &CStr) -> Option<&'a [u8]> {
     let Some(headers) = as_native(headers) else {
         let header = headers.iter().filter(|header| header.key.as_bytes() == name.to_bytes()).last()?;
         return Some(header.value.unwrap_or_default());
     };
-    let (mut value, mut size) = (ptr::null(), 0);
-    // SAFETY: the list is alive for `'a`, and owns the `size` bytes that `value` points to.
+    let mut value = ptr::null();
+    let mut size = 0;
+    // SAFETY: the list is borrowed for `'a`, so it cannot change, and the call only reads it. On success, `value` is
+    // null or points to `size` bytes that the list owns.
     unsafe {
         let found = rd_kafka_header_get_last(pointer(headers), name.as_ptr(), &mut value, &mut size) == OK;
         found.then(|| if value.is_null() { &[] } else { slice::from_raw_parts(value.cast(), size) })
@@ -32,30 +34,33 @@ pub(crate) fn to_owned(headers: &impl Headers) -> OwnedHeaders {
     }
 }
 
-/// Removes every header of that name. A list left empty becomes none, as on a record that never had any.
+/// Removes every header with that name. An empty list becomes `None`, as on a record that never had headers.
 pub(crate) fn without(headers: Option<OwnedHeaders>, name: &CStr) -> Option<OwnedHeaders> {
     let headers = headers?;
-    // SAFETY: the list is owned here, so nothing borrows a header that goes.
+    // SAFETY: this function owns the list, so nothing borrows the headers that are freed. The name is a C string.
     unsafe { rd_kafka_header_remove(pointer(headers.as_borrowed()), name.as_ptr()) };
     (headers.count() > 0).then_some(headers)
 }
 
-/// What the headers take in memory. librdkafka allocates each by itself, however empty it is.
+/// Estimates the headers' memory. librdkafka allocates each header separately, even an empty one.
 pub(crate) fn memory(headers: &OwnedHeaders) -> usize {
     const PER_HEADER: usize = 72;
     wire_size(headers) + headers.count() * PER_HEADER
 }
 
-/// What the headers add to a record's size.
+/// Returns the bytes that the headers add to a record.
 pub(crate) fn wire_size(headers: &OwnedHeaders) -> usize {
     each(headers).map(|(name, value)| header_size(name.count_bytes(), value.map(<[u8]>::len))).sum()
 }
 
-/// Each name and value, in order.
+/// Iterates over the names and values, in order.
 pub(crate) fn each(headers: &OwnedHeaders) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
     (0..).map_while(|index| {
-        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
-        // SAFETY: the list is borrowed, and on success it owns the C string and the `size` bytes that are pointed to.
+        let mut name = ptr::null();
+        let mut value = ptr::null();
+        let mut size = 0;
+        // SAFETY: the list is borrowed for as long as the results, and the call checks the index. On success, `name` is
+        // a C string and `value` is null or `size` bytes, both owned by the list.
         unsafe {
             let found =
                 rd_kafka_header_get_all(pointer(headers.as_borrowed()), index, &mut name, &mut value, &mut size) == OK;
@@ -64,10 +69,11 @@ pub(crate) fn each(headers: &OwnedHeaders) -> impl Iterator<Item = (&CStr, Optio
     })
 }
 
-/// rdkafka's two header types are librdkafka's list; any other is a user's own.
+/// Returns librdkafka's list if `H` is one of rdkafka's two header types, and `None` for a user's own implementation.
 fn as_native<H>(headers: &H) -> Option<&BorrowedHeaders> {
     let address = ptr::from_ref(headers);
-    // SAFETY: each cast is to the type that `H` is, and neither type has a lifetime to get wrong.
+    // SAFETY: each cast is to the type that `H` has been found to be. `typeid::of` ignores lifetimes, but neither type
+    // has one. The result borrows from `headers`.
     unsafe {
         if typeid::of::<H>() == typeid::of::<BorrowedHeaders>() {
             Some(&*address.cast::<BorrowedHeaders>())
@@ -79,7 +85,8 @@ fn as_native<H>(headers: &H) -> Option<&BorrowedHeaders> {
     }
 }
 
-/// A `&BorrowedHeaders` is the list's address in disguise. The tests below pin that.
+/// Returns the list's address. `BorrowedHeaders` is zero-sized, and rdkafka makes a reference to it by casting that
+/// address. rdkafka does not document this, so the tests below check it.
 fn pointer(headers: &BorrowedHeaders) -> *mut RDKafkaHeaders {
     ptr::from_ref(headers).cast_mut().cast()
 }

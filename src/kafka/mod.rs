@@ -1,4 +1,4 @@
-//! What rdkafka's safe API lacks. The only place with `unsafe`.
+//! What rdkafka's safe API lacks. Every `unsafe` block of the crate is in this module.
 #![allow(unsafe_code)]
 
 pub(crate) mod adapter;

@@ -1,4 +1,4 @@
-//! A user's `ClientConfig`, checked without repeating any value in it: one may be a password.
+//! Checks a user's `ClientConfig`. No error repeats a value, because it may be a password.
 
 use rdkafka::ClientConfig;
 use rdkafka::config::NativeClientConfig;
@@ -6,7 +6,7 @@ use rdkafka::config::NativeClientConfig;
 use super::config::rejected;
 use crate::{Error, Result};
 
-/// Properties of the Java client that people carry over, and what librdkafka has in their place.
+/// Properties of the Java client that people often copy over, and their librdkafka equivalents.
 const JAVA_NAMES: [(&str, &str); 6] = [
     ("max.request.size", "message.max.bytes"),
     ("buffer.memory", "queue.buffering.max.kbytes"),
@@ -16,7 +16,7 @@ const JAVA_NAMES: [(&str, &str); 6] = [
     ("ssl.truststore.type", "ssl.ca.location, with a PEM file"),
 ];
 
-/// The properties as librdkafka reads them, defaults included.
+/// Returns the properties as librdkafka parses them, defaults included.
 pub(crate) fn parse(config: &ClientConfig) -> Result<NativeClientConfig> {
     if let Some((java, ours)) = JAVA_NAMES.iter().find(|(java, _)| config.get(java).is_some()) {
         return Err(Error::invalid(format!("{java} is a property of Kafka's Java client: for librdkafka, use {ours}")));

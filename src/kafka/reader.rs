@@ -1,4 +1,4 @@
-//! Consumers of this crate's own, which read at given offsets and change nothing.
+//! The crate's internal consumers, which read from given offsets and never commit.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use crate::Result;
 
 pub(crate) type Reader = BaseConsumer<SharedContext>;
 
-/// These override the user's properties. `fetch.wait.max.ms` is not one: tiered storage needs that time for a read.
+/// These override the user's properties. `fetch.wait.max.ms` is left alone, because tiered storage needs that time for
+/// a read.
 const SETTINGS: [(&str, &str); 10] = [
     // librdkafka assigns nothing without a group. This one is never joined, and nothing is committed for it.
     ("group.id", "claim-check-scanner"),
@@ -22,22 +23,22 @@ const SETTINGS: [(&str, &str); 10] = [
     ("enable.auto.offset.store", "false"),
     // An open transaction may yet commit, and would hide every record behind it.
     ("isolation.level", "read_uncommitted"),
-    // Any other policy passes over records in silence.
+    // Any other policy would skip records silently.
     ("auto.offset.reset", "error"),
     ("enable.partition.eof", "true"),
     // A follower's log can end before the leader's.
     ("client.rack", ""),
     ("receive.message.max.bytes", "2147483647"),
-    // It never waits for more records, nor for a second once its queue has been full.
+    // Do not wait for more records to arrive, or back off for a second after the queue has been full.
     ("fetch.min.bytes", "1"),
     ("fetch.queue.backoff.ms", "10"),
 ];
 
-/// It signs in as `config` says, with `settings` on top. Whoever polls it serves its token refreshes.
+/// Creates a reader from `config`, overridden by `settings`. Its OAuth token is refreshed only while it is polled.
 pub(crate) fn create(config: &ClientConfig, context: SharedContext, settings: &[(&str, &str)]) -> Result<Reader> {
     let mut config = inherit(config);
     for &(name, value) in SETTINGS.iter().chain(settings) {
-        // librdkafka takes some properties under two names, and which one wins is chance.
+        // librdkafka accepts some properties under two names, and which of them wins is unpredictable.
         if name == "max.partition.fetch.bytes" {
             config.remove("fetch.message.max.bytes");
         }
@@ -52,16 +53,18 @@ pub(crate) fn assign<'a>(reader: &Reader, from: impl Iterator<Item = (&'a str, i
     reader.assign(&list(from.map(|(topic, partition, offset)| (topic, partition, Offset::Offset(offset))))?)
 }
 
-/// The offsets that each partition spans, with nothing assigned.
+/// Fetches each partition's low and high watermarks. The reader must have nothing assigned.
 ///
 /// Unlike `fetch_watermarks`, this asks each broker once for each end, whatever the number of partitions.
 pub(crate) fn spans(reader: &Reader, partitions: &[(&str, i32)]) -> KafkaResult<Vec<Range<i64>>> {
     serve_events(reader);
-    let (starts, ends) = (offsets(reader, partitions, Offset::Beginning)?, offsets(reader, partitions, Offset::End)?);
+    let starts = offsets(reader, partitions, Offset::Beginning)?;
+    let ends = offsets(reader, partitions, Offset::End)?;
     Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
 }
 
-/// The client reconnects by itself, and needs no group. After other errors it may pass over a batch of records.
+/// Returns whether an error can be ignored, because the client reconnects by itself and needs no group. After any other
+/// error, the client may skip a batch of records.
 pub(crate) fn is_harmless(error: &KafkaError) -> bool {
     use Code::{AllBrokersDown, BrokerTransportFailure, GroupAuthorizationFailed, OperationTimedOut, Resolve};
     matches!(
@@ -83,7 +86,7 @@ fn offsets(reader: &Reader, partitions: &[(&str, i32)], which: Offset) -> KafkaR
     partitions.iter().map(offset).collect()
 }
 
-/// With nothing assigned: serves a token refresh, and drops the errors of an earlier assignment.
+/// Serves a pending token refresh, and discards the errors of an earlier assignment. Nothing may be assigned.
 fn serve_events(reader: &Reader) {
     while reader.poll(Duration::from_millis(1)).is_some() {}
 }

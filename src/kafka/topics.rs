@@ -1,4 +1,4 @@
-//! The ids and sizes of many topics, in one request.
+//! Fetches the ids and partition counts of many topics in one request.
 
 use std::collections::HashMap;
 use std::ptr;
@@ -9,24 +9,24 @@ use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{c_string, call_with, check, list};
-use super::cluster::{Refusal, TIMEOUT};
-use super::native::{Owned, text};
+use super::cluster::{RequestError, TIMEOUT};
+use super::native::{Owned, raw, text};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Description {
-    /// A topic that is made anew gets another. Brokers before Kafka 2.8 give zero.
+    /// The topic's id, which changes if the topic is recreated. Brokers before Kafka 2.8 report zero.
     pub(crate) id: u128,
     pub(crate) partitions: usize,
 }
 
-/// Blocks. The answers are in the order of `topics`, in which no name may repeat.
+/// Describes the topics, in the order given. No name may repeat. This call blocks.
 pub(crate) fn describe(
     client: &Client<impl ClientContext>,
     topics: &[String],
-) -> Result<Vec<Result<Description, Refusal>>, Refusal> {
+) -> Result<Vec<Result<Description, RequestError>>, RequestError> {
     let Some(first) = topics.first() else { return Ok(Vec::new()) };
     let ask = || {
-        // Any broker can tell. librdkafka would ask the controller, and its mock cluster has none.
+        // Any broker can answer, so choose one. librdkafka would ask the controller, and its mock cluster has none.
         let metadata = client.fetch_metadata(Some(first), TIMEOUT);
         let metadata = metadata.map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Fail))?;
         let answered = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
@@ -42,11 +42,12 @@ fn describe_at(
     client: &Client<impl ClientContext>,
     topics: &[String],
     broker: i32,
-) -> Result<HashMap<String, Result<Description, Refusal>>, Refusal> {
+) -> Result<HashMap<String, Result<Description, RequestError>>, RequestError> {
     let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>, _>>()?;
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-    // SAFETY: the names are copied, and the new collection is ours to destroy. The request copies it in turn.
-    // The event answers this kind of request. It owns all that is read from it, and outlives the reading.
+    // SAFETY: `pointers` holds live C strings, which the new collection copies. The request copies the collection in
+    // turn. The event is the result of this DescribeTopics request. It owns everything that is read here, and is
+    // destroyed only afterwards. `list` gives no null pointers.
     unsafe {
         let topics = sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         let topics = Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or(Code::InvalidArgument)?;
@@ -63,13 +64,14 @@ fn describe_at(
 
 /// # Safety
 ///
-/// `topic` is alive.
-unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Description, Refusal> {
-    // SAFETY: the caller's promise. The description owns its error, its id and its partitions.
+/// `topic` must point to a live description.
+unsafe fn read(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<Description, RequestError> {
+    // SAFETY: the caller promises that the description is alive. It owns its error, which may be null, its partitions,
+    // and its id, which is never null.
     unsafe {
         let error = sys::rd_kafka_TopicDescription_error(topic);
         if !error.is_null() {
-            check(sys::rd_kafka_error_code(error), sys::rd_kafka_error_string(error))?;
+            check(raw::rd_kafka_error_code(error), sys::rd_kafka_error_string(error))?;
         }
         let id = sys::rd_kafka_TopicDescription_topic_id(topic);
         let high = sys::rd_kafka_Uuid_most_significant_bits(id).cast_unsigned();
