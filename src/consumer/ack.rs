@@ -1,4 +1,4 @@
-//! A message's way back to its consumer.
+//! Acknowledging a message, explicitly or by dropping it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,39 +9,39 @@ use futures::future::BoxFuture;
 use rdkafka::consumer::ConsumerContext;
 
 use super::buffer::{AckToken, AssignmentEpoch, PartitionId};
-use super::lookup::Question;
+use super::lookup::RecordId;
 use super::shared::{DoneWhen, Shared};
 use crate::Error;
 
-/// The consumer as its messages see it, without its context's type. It does not keep the Kafka client alive.
+/// The consumer calls that a message needs, without the context's type. It does not keep the Kafka client alive.
 pub(super) trait ConsumerHandle: Send + Sync {
     fn ack(&self, token: AckToken);
 
-    /// The record is to count as done when the application next asks for one.
+    /// Marks the record done at the application's next `recv`.
     fn dropped(&self, token: AckToken);
 
-    /// The record was dropped and is not done, so nothing past it will be committed.
+    /// Notes that the record was dropped without being done, so that nothing past it will be committed.
     fn abandoned(&self, token: AckToken, why: &str);
 
     /// Polls the client, so that a long read does not cost the group membership.
     fn keep_alive(self: Arc<Self>);
 
-    /// Turns a missing object into an expired record if Kafka has dropped that too, and counts an erased one.
+    /// Turns a `Missing` error into `Expired` if Kafka has deleted the record too. Counts expired and erased records.
     fn explain(
         self: Arc<Self>,
         epoch: AssignmentEpoch,
-        question: Question,
+        record_id: RecordId,
         failure: Error,
     ) -> BoxFuture<'static, Error>;
 }
 
-/// Marks one record done: when asked to, or by being dropped.
+/// Marks one record done, when it is acknowledged or dropped.
 pub(super) struct Acker {
     pub(super) consumer: Arc<dyn ConsumerHandle>,
     pub(super) token: AckToken,
     done_when: DoneWhen,
     is_acknowledged: AtomicBool,
-    /// The last read of its lazy payload failed, so only an acknowledgement passes over it.
+    /// The last read of the lazy payload failed, so only an explicit `ack` marks the record done.
     pub(super) read_failed: AtomicBool,
 }
 
@@ -96,7 +96,7 @@ impl<C: ConsumerContext + 'static> ConsumerHandle for Shared<C> {
 
     fn keep_alive(self: Arc<Self>) {
         if self.state.lock().buffer.is_due_a_poll(Instant::now()) && self.driver.is_idle() {
-            // Not within the read: a rebalance callback may wait for that very read to end.
+            // Poll on another thread, because a rebalance callback may wait for this very read to end.
             self.runtime.clone().spawn_blocking(move || self.poll_client(Instant::now()));
         }
     }
@@ -104,9 +104,9 @@ impl<C: ConsumerContext + 'static> ConsumerHandle for Shared<C> {
     fn explain(
         self: Arc<Self>,
         epoch: AssignmentEpoch,
-        question: Question,
+        record_id: RecordId,
         failure: Error,
     ) -> BoxFuture<'static, Error> {
-        Shared::explain(self, epoch, question, failure).boxed()
+        Shared::explain(self, epoch, record_id, failure).boxed()
     }
 }

@@ -28,20 +28,30 @@ use crate::{PayloadReader, Reference};
 /// ```
 #[allow(private_bounds, reason = "that is the seal")]
 pub trait AnyMessage: Received + Sync + std::fmt::Debug {
-    /// All of the record but its payload.
+    /// Returns the record's position, timestamp, key and headers.
     fn envelope(&self) -> Envelope<'_>;
 
-    /// Reads the payload from its start. `None` for a tombstone. A payload that is in memory is copied.
+    /// Returns a reader from the start of the payload, or `None` for a tombstone. A payload that is in memory is
+    /// copied.
     fn reader(&self) -> Option<PayloadReader>;
 
-    /// The reference that the record carried, if it carried one.
+    /// Returns the reference that the record carried, if any.
     fn reference(&self) -> Option<&Reference>;
 
     /// Marks this one record done.
     fn ack(&self);
 }
 
-/// All of a record but its payload.
+/// A record's position, timestamp, key and headers: everything except its payload.
+///
+/// ```
+/// use kafka_claim_check::AnyMessage;
+///
+/// fn position(message: &impl AnyMessage) -> String {
+///     let envelope = message.envelope();
+///     format!("{} [{}] at {}", envelope.topic, envelope.partition, envelope.offset)
+/// }
+/// ```
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Envelope<'a> {
@@ -59,13 +69,13 @@ pub struct Envelope<'a> {
     pub headers: Option<&'a OwnedHeaders>,
 }
 
-/// How the consumer makes a message, and finds its record again.
+/// Lets the consumer create a message, and find the record that a message stands for.
 pub(super) trait Received: Send + 'static {
     fn from_handover(handover: Handover) -> Self;
     fn ack_token(&self) -> Option<AckToken>;
 }
 
-/// The position alone: the rest is the user's data.
+/// Prints only the position, because the rest is the user's data.
 impl std::fmt::Debug for Envelope<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { topic, partition, offset, .. } = self;
@@ -79,7 +89,8 @@ impl std::fmt::Debug for Envelope<'_> {
 
 impl<'a> Envelope<'a> {
     fn of(Record { topic, partition, offset, timestamp, contents }: &'a Record) -> Self {
-        let (key, headers) = (contents.key.as_deref(), contents.headers.as_ref());
+        let key = contents.key.as_deref();
+        let headers = contents.headers.as_ref();
         Self { topic, partition: *partition, offset: *offset, timestamp: *timestamp, key, headers }
     }
 }

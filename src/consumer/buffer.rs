@@ -1,7 +1,9 @@
-//! The assigned partitions: the records read ahead of each, which are done, and when to poll or pause. No I/O, no clock.
+//! Tracks the assigned partitions: which records are read ahead, which are done, and when to poll or pause. It does no
+//! I/O and reads no clock.
 //!
-//! A record that has been polled stays here until it is handed over, or Kafka has lost it. The client is never sent
-//! back for one. So it is where a plain consumer would be, and notices a truncated or new log as that one would.
+//! A polled record stays here until it is handed over to the application, or Kafka has lost it. The client never seeks
+//! back to fetch a record again. Its position is therefore that of a plain consumer, and it detects a truncated or
+//! recreated log in the same way.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -11,12 +13,12 @@ use std::time::{Duration, Instant};
 use super::offsets::{Offsets, Span};
 use super::pauses::Pauses;
 use super::prefetch::{Arrival, Item, ItemId, Limits, Next, Prefetcher, STALL};
-use crate::kafka::offsets::Position;
+use crate::kafka::offsets::OffsetAndEpoch;
 
-/// How many records without downloads are read at a time, unless the application wants more.
+/// How many inline records are polled at a time, unless the application asks for more.
 const BATCH: usize = 64;
-/// How long records are handed over without a poll while there is room, so that a rebalance is seen soon.
-const BATCH_AGE: Duration = Duration::from_millis(10);
+/// The longest time between polls while the buffer has space. It is short so that a rebalance is noticed soon.
+const MAX_POLL_GAP: Duration = Duration::from_millis(10);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PartitionId {
@@ -24,16 +26,16 @@ pub(super) struct PartitionId {
     pub(super) number: i32,
 }
 
-/// One unbroken stretch of reading a partition. A revoke or a seek ends it, and whatever names it is then stale.
+/// One uninterrupted period of reading a partition. A revoke or a seek ends it, which makes its tokens stale.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct AssignmentEpoch {
     /// The partition's lane in the prefetcher.
     pub(super) lane: usize,
-    /// Unique in the process, so that one consumer's message means nothing to another.
+    /// Unique in the process, so that one consumer's message cannot be acknowledged on another consumer.
     id: u64,
 }
 
-/// Names a record that has been handed over.
+/// Identifies a record that has been handed over to the application.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct AckToken {
     pub(super) epoch: AssignmentEpoch,
@@ -43,16 +45,17 @@ pub(super) struct AckToken {
 pub(super) struct Buffer<R, E> {
     pub(super) prefetcher: Prefetcher<Queued<R>, E>,
     pub(super) pauses: Pauses,
-    /// By lane.
+    /// Indexed by the partition's lane in the prefetcher.
     partitions: Vec<Option<Partition>>,
     lanes: HashMap<Arc<str>, HashMap<i32, usize>>,
-    /// The lane of the latest record. The client delivers a partition's records in runs, so the next is likely its too.
+    /// The lane of the last polled record. The client delivers a partition's records in runs, so the next record
+    /// probably belongs to it too.
     latest: Option<usize>,
     events: VecDeque<Event<E>>,
     /// How many records the latest call asked for.
     wanted: usize,
     polled_at: Option<Instant>,
-    /// The longest that the client goes unpolled while the application waits.
+    /// The longest time between polls while the application waits.
     poll_period: Duration,
 }
 
@@ -60,13 +63,13 @@ pub(super) struct Partition {
     pub(super) id: PartitionId,
     pub(super) epoch: AssignmentEpoch,
     pub(super) offsets: Offsets,
-    /// Since when the first record that is not done has been with the application, or been the first such.
+    /// When the oldest record that is not done was handed over, or became the oldest.
     pub(super) open_since: Instant,
-    /// The last record that was dropped and will never count as done by itself.
+    /// The offset of the last record that was dropped after a panic or a failed read, and so was not marked done.
     pub(super) abandoned: Option<i64>,
     /// The first offset that has not been taken from the client.
     next: Option<i64>,
-    /// It is paused because it holds its share of the room.
+    /// The partition is paused because it has used up its share of the buffer.
     is_throttled: bool,
 }
 
@@ -74,13 +77,13 @@ pub(super) struct Queued<R> {
     pub(super) record: R,
     pub(super) offset: i64,
     leader_epoch: i32,
-    /// End-of-partition events that must not overtake it.
-    ends_after: u32,
+    /// How many `PartitionEOF` events are to be delivered after this record.
+    eofs_after: u32,
 }
 
-pub(super) enum Delivery<R, E> {
+pub(super) enum Output<R, E> {
     Record(R, AckToken),
-    /// Gone from Kafka and from the store.
+    /// The record is skipped, because it is gone from both Kafka and the store, or its payload was erased.
     Expired(AckToken),
     Event(Event<E>),
 }
@@ -96,7 +99,7 @@ impl<R: Item> Item for Queued<R> {
     }
 }
 
-/// Records in, and records out.
+/// Adding records and handing them over.
 impl<R: Item, E: Clone> Buffer<R, E> {
     pub(super) fn new(limits: Limits, poll_period: Duration) -> Self {
         Self {
@@ -112,7 +115,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         }
     }
 
-    /// Takes a record from the client.
+    /// Adds a record that the client has returned.
     pub(super) fn admit(
         &mut self,
         (topic, number): (&str, i32),
@@ -125,26 +128,29 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         let lane = self.latest.filter(is_latest).or_else(|| self.lane(topic, number));
         let lane = lane.unwrap_or_else(|| self.open(PartitionId { topic: topic.into(), number }, now));
         let partition = self.partitions[lane].as_mut().expect("it has a lane");
-        // The client went back by itself: the log was truncated or made anew. The records below are still in it.
+        // The client moved back by itself, so the log was truncated or the topic recreated. Records at lower offsets
+        // are still in the log.
         if partition.next.replace(offset + 1).is_some_and(|next| offset < next) {
             self.prefetcher.truncate(lane, |queued| queued.offset >= offset);
         }
         let Arrival { item: record, bytes, download } = arrival(&partition.id);
-        let item = Queued { record, offset, leader_epoch, ends_after: 0 };
+        let item = Queued { record, offset, leader_epoch, eofs_after: 0 };
         self.prefetcher.push(lane, Arrival { item, bytes, download }, now);
-        (self.latest, self.polled_at) = (Some(lane), Some(now));
+        self.latest = Some(lane);
+        self.polled_at = Some(now);
     }
 
     pub(super) fn admit_error(&mut self, error: E) {
         self.events.push_back(Event::Error(error));
     }
 
-    /// rdkafka does not say of which topic, so the event waits for every partition of that number from `lane` on.
+    /// Queues a `PartitionEOF` event. rdkafka does not name its topic, so the event waits behind the records of every
+    /// partition with that number, from `lane` on.
     pub(super) fn admit_end_of_partition(&mut self, number: i32, lane: usize) {
         let has_records = |it: &&Partition| it.id.number == number && self.prefetcher.first(it.epoch.lane).is_some();
         let holder = self.partitions.iter().skip(lane).flatten().find(has_records).map(|it| it.epoch.lane);
         match holder.and_then(|lane| self.prefetcher.last_mut(lane)) {
-            Some(last) => last.ends_after += 1,
+            Some(last) => last.eofs_after += 1,
             None => self.events.push_back(Event::EndOfPartition(number)),
         }
     }
@@ -156,27 +162,27 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         });
     }
 
-    /// What the application is to hear of next.
-    pub(super) fn next(&mut self, now: Instant) -> Option<Delivery<R, E>> {
+    /// Takes the next record or event for the application.
+    pub(super) fn next(&mut self, now: Instant) -> Option<Output<R, E>> {
         if let Some(event) = self.events.pop_front() {
-            return Some(Delivery::Event(event));
+            return Some(Output::Event(event));
         }
         Some(match self.prefetcher.next(now)? {
-            (_, Next::Failed(error)) => Delivery::Event(Event::Error(error)),
-            (lane, Next::Expired(queued)) => Delivery::Expired(self.hand_over(lane, &queued, now)),
+            (_, Next::Failed(error)) => Output::Event(Event::Error(error)),
+            (lane, Next::Expired(queued)) => Output::Expired(self.hand_over(lane, &queued, now)),
             (lane, Next::Ready(queued)) => {
                 let token = self.hand_over(lane, &queued, now);
-                Delivery::Record(queued.record, token)
+                Output::Record(queued.record, token)
             }
         })
     }
 
-    /// Whether [`next`](Self::next) is sure to give a record.
+    /// Returns whether [`next`](Self::next) is certain to return a record.
     pub(super) fn is_record_next(&self) -> bool {
         self.events.is_empty() && self.prefetcher.is_ready_next()
     }
 
-    /// Passes over a record if it is the one that blocks its partition.
+    /// Skips a record, if it is the one that blocks its partition.
     pub(super) fn skip(&mut self, topic: &str, number: i32, offset: i64, now: Instant) -> Option<AckToken> {
         let lane = self.lane(topic, number).filter(|lane| self.prefetcher.blocked_by(*lane).is_some())?;
         self.prefetcher.first(lane).filter(|first| first.offset == offset)?;
@@ -184,8 +190,8 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         Some(self.hand_over(lane, &skipped, now))
     }
 
-    /// Marks one record done. The position to store, if it has moved.
-    pub(super) fn finish(&mut self, token: AckToken, now: Instant) -> Option<Position> {
+    /// Marks one record done. Returns the position to store, if that has moved.
+    pub(super) fn finish(&mut self, token: AckToken, now: Instant) -> Option<OffsetAndEpoch> {
         let partition = self.partition_mut(token.epoch)?;
         partition.offsets.finish(token.span).inspect(|_| partition.open_since = now)
     }
@@ -197,23 +203,24 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         }
         let token =
             AckToken { epoch: partition.epoch, span: partition.offsets.hand_over(queued.offset, queued.leader_epoch) };
-        // At half of its share, so that it is not paused again at once.
+        // Resume only at half of the partition's share, so that it is not paused again at once.
         if partition.is_throttled && !self.prefetcher.exceeds_share(lane, 2) {
             partition.is_throttled = false;
             self.pauses.set_throttled(&partition.id, false);
         }
         let number = partition.id.number;
-        (0..queued.ends_after).for_each(|_| self.admit_end_of_partition(number, lane + 1));
+        (0..queued.eofs_after).for_each(|_| self.admit_end_of_partition(number, lane + 1));
         token
     }
 }
 
 /// Back-pressure.
 impl<R: Item, E: Clone> Buffer<R, E> {
-    /// Whether to poll the client, once its [pauses](Self::pauses) are up to date.
+    /// Decides whether to poll the client. The caller must apply the [pauses](Self::pauses) before it polls.
     ///
-    /// A partition that holds its share first just stops the polling, because a pause throws away what the client has
-    /// fetched. It is paused only if it stalls while others could flow, or if the group needs a poll and there is no room.
+    /// When a partition has used up its share of the buffer, polling stops at first, because a pause discards what the
+    /// client has fetched. The partition is paused only if it stalls while others could make progress, or if
+    /// `max.poll.interval.ms` requires a poll and the buffer is full.
     pub(super) fn should_poll(&mut self, now: Instant) -> bool {
         let unpolled = self.polled_at.map_or(Duration::MAX, |at| now.saturating_duration_since(at));
         let is_overdue = unpolled >= self.poll_period;
@@ -226,13 +233,14 @@ impl<R: Item, E: Clone> Buffer<R, E> {
             partition.is_throttled = true;
             self.pauses.set_throttled(&partition.id, true);
         }
-        // Reading further finds the next downloads. Without any, it gains nothing while there are records to hand over.
+        // Polling ahead finds the next payloads to download. With no downloads, it gains nothing while records are
+        // ready.
         let has_enough = self.has_ready(self.wanted) || !self.events.is_empty();
-        !has_enough || self.prefetcher.has_downloads() || unpolled >= BATCH_AGE
+        !has_enough || self.prefetcher.has_downloads() || unpolled >= MAX_POLL_GAP
     }
 
-    /// Whether to poll again straight after a record.
-    pub(super) fn should_read_on(&self) -> bool {
+    /// Decides whether to poll again straight after a record.
+    pub(super) fn should_poll_again(&self) -> bool {
         self.over_share().is_none() && (self.prefetcher.has_downloads() || !self.has_ready(self.wanted.max(BATCH)))
     }
 
@@ -240,30 +248,31 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         self.wanted = records;
     }
 
-    /// The client had nothing.
+    /// Notes a poll that returned nothing.
     pub(super) fn polled(&mut self, now: Instant) {
         self.polled_at = Some(now);
     }
 
-    /// Nothing more is handed over before the next poll, which may bring a revoke.
+    /// Forces a poll before the next record is handed over, because that poll may bring a revoke.
     pub(super) fn require_poll(&mut self) {
         self.polled_at = None;
     }
 
-    /// Whether a lazy read should poll. It looks only now and then, so it is early.
+    /// Decides whether a lazy read should poll. Such a read checks only now and then, so it polls well before the
+    /// deadline.
     pub(super) fn is_due_a_poll(&self, now: Instant) -> bool {
         self.polled_at.is_none_or(|at| now.saturating_duration_since(at) >= self.poll_period / 8)
     }
 
-    /// When there is next something to do, if nothing else happens.
+    /// Returns the next time at which there is work to do, if nothing else happens first.
     pub(super) fn next_deadline(&self, now: Instant) -> Instant {
         let deadlines = [self.prefetcher.next_deadline(), self.over_share().and_then(|lane| self.throttle_at(lane))];
         deadlines.into_iter().flatten().fold(self.polled_at.unwrap_or(now) + self.poll_period, Instant::min)
     }
 
-    /// The partition, if we have paused it and must move it to the start of the log, because its next offset has gone.
+    /// Returns the partition if it must seek to `log_start`: it is throttled, and Kafka has deleted its next offset.
     ///
-    /// Otherwise `auto.offset.reset` could jump over records that a plain consumer would have had in hand.
+    /// Without the seek, `auto.offset.reset` could skip records that a plain consumer would already have fetched.
     pub(super) fn resume_point(&mut self, epoch: AssignmentEpoch, log_start: i64) -> Option<PartitionId> {
         let partition = self.partition_mut(epoch).filter(|it| it.is_throttled && it.next < Some(log_start))?;
         partition.next = Some(log_start);
@@ -271,25 +280,27 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     fn has_ready(&self, records: usize) -> bool {
-        self.prefetcher.usage().items >= records && self.prefetcher.has_news()
+        self.prefetcher.usage().items >= records && self.prefetcher.has_output()
     }
 
-    /// Only the latest partition is looked at. Any other shows itself with its next record.
+    /// Returns the last polled partition if it is over its share. Any other is checked when its next record arrives.
     fn over_share(&self) -> Option<usize> {
         let is_fetched = |lane| self.at(lane).is_some_and(|it| !it.is_throttled && !self.pauses.is_by_user(&it.id));
         self.latest.filter(|lane| self.prefetcher.exceeds_share(*lane, 1) && is_fetched(*lane))
     }
 
-    /// When a partition that holds its share has waited long enough. The more have stalled already, the sooner.
+    /// Returns when to pause a stalled partition that is over its share. The more partitions are already paused, the
+    /// sooner that is.
     fn throttle_at(&self, lane: usize) -> Option<Instant> {
-        let (since, throttled) = (self.prefetcher.unready_since(lane)?, self.pauses.throttled());
+        let since = self.prefetcher.unready_since(lane)?;
+        let throttled = self.pauses.throttled();
         self.partitions().nth(1).map(|_| since + STALL / (1 + throttled as u32))
     }
 }
 
 /// The assignment.
 impl<R: Item, E: Clone> Buffer<R, E> {
-    /// Drops the partitions that are no longer assigned, and only those: the others will not be fetched again.
+    /// Updates the assignment. Partitions that stay assigned keep their records, which the client will not fetch again.
     pub(super) fn assign(&mut self, assigned: &BTreeSet<PartitionId>, now: Instant) {
         let revoked = self.partitions().filter(|it| !assigned.contains(&it.id)).map(|it| it.epoch.lane);
         revoked.collect::<Vec<_>>().into_iter().for_each(|lane| self.close(lane));
@@ -300,7 +311,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         }
     }
 
-    /// The application has moved the partition, so all that was read of it is void.
+    /// Discards everything read from a partition, after a seek.
     pub(super) fn restart(&mut self, topic: &str, number: i32, now: Instant) {
         if let Some(lane) = self.lane(topic, number) {
             self.close(lane);
@@ -323,13 +334,14 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         self.at(self.lane(topic, number)?)
     }
 
-    /// The first record that has been read ahead and is yet to be handed over, unless the partition is paused.
+    /// Returns the offset of the first record that is read ahead and not handed over, unless the application has paused
+    /// the partition.
     pub(super) fn first_buffered(&self, topic: &str, number: i32) -> Option<i64> {
         let partition = self.find(topic, number).filter(|partition| !self.pauses.is_by_user(&partition.id))?;
         Some(self.prefetcher.first(partition.epoch.lane)?.offset)
     }
 
-    /// `None` once the epoch has ended.
+    /// Returns `None` once the epoch has ended.
     pub(super) fn partition_mut(&mut self, epoch: AssignmentEpoch) -> Option<&mut Partition> {
         self.partitions.get_mut(epoch.lane)?.as_mut().filter(|partition| partition.epoch == epoch)
     }
@@ -369,7 +381,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         if self.lanes.get_mut(&id.topic).is_some_and(|lanes| lanes.remove(&id.number).is_some() && lanes.is_empty()) {
             self.lanes.remove(&id.topic);
         }
-        // With another topic's partition of that number, the event could be that one's.
+        // While another topic has a partition with this number, the event could belong to that one.
         if !self.lanes.values().any(|lanes| lanes.contains_key(&id.number)) {
             self.events.retain(|event| !matches!(event, Event::EndOfPartition(number) if *number == id.number));
         }

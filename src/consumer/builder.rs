@@ -1,4 +1,4 @@
-//! Setting a consumer up.
+//! The consumer's builder.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -25,13 +25,20 @@ use crate::{Error, PayloadStore, Result};
 
 const AUTO_STORE: &str = "enable.auto.offset.store";
 
-/// One partition gets up to half, which is far enough ahead to find the next references among small records.
+/// One partition may use half of this, which is enough to find the next references among small records.
 const MAX_RECORDS_AHEAD: usize = 20_000;
 
 /// Makes a foreign format's reader, for a store and a memory budget.
 type NewReader = Box<dyn FnOnce(&PayloadStore, usize) -> Box<dyn ForeignReader> + Send + Sync>;
 
 /// Options for a [`ClaimCheckConsumer`]. The defaults suit production.
+///
+/// ```no_run
+/// # use kafka_claim_check::{ClaimCheckConsumer, PayloadStore, rdkafka::ClientConfig};
+/// # async fn example(config: ClientConfig, store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// let consumer = ClaimCheckConsumer::builder(&config, store).memory_budget(512 << 20).build()?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct ConsumerBuilder<C: ConsumerContext + 'static = DefaultConsumerContext> {
     source: Source<C>,
@@ -52,10 +59,12 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         Self { source, store, memory_budget: 128 << 20, manage_offsets: false, accept_auto_store: false, foreign: None }
     }
 
-    /// The memory for records read ahead and their downloads. Default: 128 MiB, twice librdkafka's own queue.
+    /// Sets the memory for records that are read ahead and their downloads. The default is 128 MiB, twice librdkafka's
+    /// own queue.
     ///
-    /// A payload that is larger is downloaded with at most an eighth of the budget beside it, and each partition may hold
-    /// one record on top. A lazy consumer spends the budget on ranges read ahead, and each of its readers has one range on top.
+    /// A payload larger than the budget is still downloaded, while other records use at most an eighth of the budget.
+    /// Each partition may hold one record beyond the budget. A lazy consumer spends the budget on byte ranges that its
+    /// readers fetch ahead, and each reader may hold one range beyond it.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self
@@ -71,16 +80,16 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
 
     /// Accepts an existing consumer that stores offsets by itself. Nothing is then read ahead.
     ///
-    /// The promise is that client's own: a record may be committed before its payload has arrived.
+    /// You then get only that client's own guarantee: a record may be committed before its payload has been downloaded.
     pub fn accept_auto_store(mut self, accept: bool) -> Self {
         self.accept_auto_store = accept;
         self
     }
 
-    /// Reads the records of bakdata's Java serde, beside this crate's own references.
+    /// Reads the records of bakdata's Java serde, as well as this crate's own references.
     ///
-    /// Their downloads have a [memory budget](Self::memory_budget) of their own, of the same size. Compressed
-    /// payloads have another, and the one being decompressed comes on top.
+    /// Their downloads have a separate [memory budget](Self::memory_budget) of the same size. Decompressed payloads
+    /// have a third, which does not include the payload that is being decompressed.
     #[cfg(feature = "bakdata")]
     pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
         self.foreign =
@@ -88,7 +97,7 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         self
     }
 
-    /// Makes a consumer that hands over payloads in memory.
+    /// Builds a consumer that returns each record with its payload in memory.
     ///
     /// # Errors
     ///
@@ -98,11 +107,12 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         self.assemble(false)
     }
 
-    /// Makes a consumer that downloads nothing until a payload is read, and so takes payloads of any size.
+    /// Builds a consumer that downloads a payload only when it is read, and so handles payloads of any size.
     ///
     /// # Errors
     ///
-    /// As [`build`](Self::build). It never [accepts auto-store](Self::accept_auto_store).
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), as for [`build`](Self::build). A consumer that stores offsets
+    /// by itself is refused even with [`accept_auto_store`](Self::accept_auto_store).
     pub fn build_lazy(self) -> Result<LazyConsumer<C>> {
         self.accept_auto_store(false).assemble(true)
     }
@@ -137,7 +147,8 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
             store: self.store,
             lazy: lazy.then(|| Budget::new(for_reads)),
         };
-        let (context, client) = (client.context().clone(), Arc::new(client));
+        let context = client.context().clone();
+        let client = Arc::new(client);
         let shared = Arc::new(Shared {
             state: Mutex::new(State::new(client.clone(), buffer, done_when)),
             driver: Driver::new(client.clone()),
@@ -157,12 +168,13 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
 }
 
 impl<C: ConsumerContext + 'static> Source<C> {
-    /// The client, its properties, and whether its job of storing offsets has been taken from it.
+    /// Returns the client, its properties, and whether `enable.auto.offset.store` was turned off so that the wrapper
+    /// stores offsets instead.
     fn open(self) -> Result<(StreamConsumer<C>, ClientConfig, bool)> {
         match self {
             Self::Existing(client) => config::of_connection(client.client()).map(|config| (client, config, false)),
             Self::Config(mut config, context) => {
-                // librdkafka has several spellings of `true`, so it does the reading.
+                // librdkafka accepts several spellings of `true`, so let it parse the value.
                 let auto_store =
                     properties::parse(&config)?.get(AUTO_STORE).map_err(config::rejected)?.starts_with("true");
                 let client = config.set(AUTO_STORE, "false").create_with_context(context).map_err(config::rejected)?;
@@ -172,7 +184,7 @@ impl<C: ConsumerContext + 'static> Source<C> {
     }
 }
 
-/// Leaves the client's properties out: they can hold passwords.
+/// Omits the client's properties, because they can hold passwords.
 impl<C: ConsumerContext + 'static> fmt::Debug for ConsumerBuilder<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ConsumerBuilder").field("store", &self.store).finish_non_exhaustive()

@@ -14,23 +14,30 @@ use super::buffer::{AckToken, AssignmentEpoch, PartitionId};
 use super::offsets::Offsets;
 use super::shared::{DoneWhen, Shared, closed};
 use super::{ClaimCheckConsumer, Received};
-use crate::kafka::offsets::{Position, add_position};
+use crate::kafka::offsets::{OffsetAndEpoch, add_position};
 use crate::{Error, ErrorKind, Result, task};
 
 const CLOSE_WITHIN: Duration = Duration::from_secs(15);
 
-/// These mean what they mean on rdkafka's [`Consumer`], and block as they do there. They fail with the
-/// Kafka client's error, or with [`Closed`](crate::ErrorKind::Closed).
+/// Offsets and commits. These methods behave like those of rdkafka's [`Consumer`], and block where those do.
 #[allow(private_bounds, reason = "only the two message types")]
 impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     /// Marks this record and all before it done. After a revoke or a seek it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](crate::ErrorKind::Closed) after [`close`](Self::close).
     pub fn store_offset_from_message(&self, message: &M) -> Result<()> {
         self.finish_through(message.ack_token()).map(drop)
     }
 
     /// Marks this record and all before it done, and commits.
     ///
-    /// After a revoke or a seek it fails with `AssignmentLost`, rather than move the group back.
+    /// # Errors
+    ///
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the commit fails, or [`Closed`](crate::ErrorKind::Closed) after
+    /// [`close`](Self::close). After a revoke or a seek, the Kafka error is `AssignmentLost`, because committing could
+    /// move the group's offset back.
     pub fn commit_message(&self, message: &M, mode: CommitMode) -> Result<()> {
         let _committing = self.shared.committing.lock();
         let mut done = self.finish_through(message.ack_token())?;
@@ -38,10 +45,10 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
             (self.shared.done_when, message.ack_token(), &mut done)
             && let Some(partition) = self.shared.state.lock().buffer.partition_mut(token.epoch)
         {
-            // Later records count as done too, and their work may not be.
+            // In this mode later records are already marked done, though the application may not have processed them.
             *position = partition.offsets.commit_through(token.span);
         }
-        self.asking("cannot commit", |client| {
+        self.with_client("cannot commit", |client| {
             let (partition, position) = done.ok_or(KafkaError::ConsumerCommit(RDKafkaErrorCode::AssignmentLost))?;
             let mut list = TopicPartitionList::with_capacity(1);
             add_position(&mut list, &partition.topic, partition.number, position)?;
@@ -49,15 +56,24 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
         })
     }
 
-    /// Marks the records up to and including `offset` done, as far as they have been handed over.
+    /// Marks the records up to and including `offset` done. Records that `recv` has not returned yet are not marked.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](crate::ErrorKind::Closed) after [`close`](Self::close).
     pub fn store_offset(&self, topic: &str, partition: i32, offset: i64) -> Result<()> {
         self.finish_below(topic, partition, offset.saturating_add(1))
     }
 
-    /// Marks the records below each of these offsets done, as far as they have been handed over.
+    /// Marks the records below each of these offsets done. Records that `recv` has not returned yet are not marked.
     ///
-    /// As in rdkafka, and unlike [`store_offset`](Self::store_offset), each is the offset to read next.
-    /// One that is not set is passed over. Any other that is not a number, such as `Offset::End`, is refused, and then nothing is marked.
+    /// As in rdkafka, and unlike in [`store_offset`](Self::store_offset), each offset is the next one to read. An
+    /// offset that is not set is ignored.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a logical offset such as `Offset::End`, in which case
+    /// nothing is marked. [`Closed`](crate::ErrorKind::Closed) after [`close`](Self::close).
     pub fn store_offsets(&self, offsets: &TopicPartitionList) -> Result<()> {
         let mut elements = offsets.elements();
         elements.retain(|element| element.offset() != Offset::Invalid);
@@ -72,11 +88,22 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     }
 
     /// Commits the offsets of the records that are done.
+    ///
+    /// # Errors
+    ///
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the Kafka client fails, or [`Closed`](crate::ErrorKind::Closed) after
+    /// [`close`](Self::close).
     pub fn commit_consumer_state(&self, mode: CommitMode) -> Result<()> {
-        self.asking("cannot commit", |client| client.commit_consumer_state(mode))
+        self.with_client("cannot commit", |client| client.commit_consumer_state(mode))
     }
 
-    /// Commits these offsets. One that is past a record read ahead and not handed over is refused.
+    /// Commits these offsets.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if an offset is past a record that has been read ahead and that
+    /// `recv` has not returned. [`Kafka`](crate::ErrorKind::Kafka) if the commit fails, or
+    /// [`Closed`](crate::ErrorKind::Closed) after [`close`](Self::close).
     pub fn commit(&self, offsets: &TopicPartitionList, mode: CommitMode) -> Result<()> {
         for element in offsets.elements() {
             let first = self.shared.state.lock().buffer.first_buffered(element.topic(), element.partition());
@@ -87,16 +114,24 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
                 )));
             }
         }
-        self.asking("cannot commit", |client| client.commit(offsets, mode))
+        self.with_client("cannot commit", |client| client.commit(offsets, mode))
     }
 
-    /// For each assigned partition, one past the last record handed over or skipped. Read-ahead does not count.
+    /// Returns, for each assigned partition, the offset after the last record that was returned or skipped. Records
+    /// that are only read ahead do not count.
+    ///
+    /// # Errors
+    ///
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the Kafka client fails, or [`Closed`](crate::ErrorKind::Closed) after
+    /// [`close`](Self::close).
     pub fn position(&self) -> Result<TopicPartitionList> {
-        self.asking("cannot read the position", |client| {
-            let (assignment, mut position) = (client.assignment()?, TopicPartitionList::new());
+        self.with_client("cannot read the position", |client| {
+            let assignment = client.assignment()?;
+            let mut position = TopicPartitionList::new();
             let buffer = &self.shared.state.lock().buffer;
             for element in assignment.elements() {
-                let (topic, number) = (element.topic(), element.partition());
+                let topic = element.topic();
+                let number = element.partition();
                 match buffer.find(topic, number).and_then(|partition| partition.offsets.position()) {
                     Some(at) => add_position(&mut position, topic, number, at)?,
                     None => _ = position.add_partition(topic, number),
@@ -106,21 +141,36 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
         })
     }
 
-    /// The group's committed offsets for the assigned partitions.
+    /// Fetches the group's committed offsets for the assigned partitions.
+    ///
+    /// # Errors
+    ///
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the Kafka client fails, or [`Closed`](crate::ErrorKind::Closed) after
+    /// [`close`](Self::close).
     pub fn committed(&self, timeout: impl Into<Timeout>) -> Result<TopicPartitionList> {
-        self.asking("cannot fetch the committed offsets", |client| client.committed(timeout))
+        self.with_client("cannot fetch the committed offsets", |client| client.committed(timeout))
     }
 
-    /// The group's committed offsets for these partitions, whether or not they are assigned.
+    /// Fetches the group's committed offsets for these partitions, whether or not they are assigned.
+    ///
+    /// # Errors
+    ///
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the Kafka client fails, or [`Closed`](crate::ErrorKind::Closed) after
+    /// [`close`](Self::close).
     pub fn committed_offsets(
         &self,
         partitions: TopicPartitionList,
         timeout: impl Into<Timeout>,
     ) -> Result<TopicPartitionList> {
-        self.asking("cannot fetch the committed offsets", |client| client.committed_offsets(partitions, timeout))
+        self.with_client("cannot fetch the committed offsets", |client| client.committed_offsets(partitions, timeout))
     }
 
-    /// What a producer needs to add this consumer's offsets to a transaction.
+    /// Returns the group metadata that a producer needs to add this consumer's offsets to a transaction.
+    ///
+    /// # Errors
+    ///
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the Kafka client fails, or [`Closed`](crate::ErrorKind::Closed) after
+    /// [`close`](Self::close).
     pub fn group_metadata(&self) -> Result<ConsumerGroupMetadata> {
         self.shared.client()?.group_metadata().ok_or_else(|| Error::new(ErrorKind::Kafka, "the consumer has no group"))
     }
@@ -128,16 +178,18 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     /// Commits what is done and leaves the group, within 15 seconds. Any `recv` then fails with
     /// [`Closed`](ErrorKind::Closed), and the stream ends.
     ///
-    /// It marks nothing done, so [`ack`](crate::ClaimCheckMessage::ack) the last message first. With auto-commit off
-    /// and auto-store on, it commits nothing: being handed over does not show that a record's work was kept.
+    /// It marks no record done, so [`ack`](crate::ClaimCheckMessage::ack) the last message first. With
+    /// `enable.auto.commit=false` and `enable.auto.offset.store=true` it commits nothing, because returning a record
+    /// does not show that it was processed.
     ///
     /// # Errors
     ///
-    /// The commit's failure, or [`Unavailable`](ErrorKind::Unavailable) if the time ran out.
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the commit fails, or [`Unavailable`](crate::ErrorKind::Unavailable) if the
+    /// time runs out.
     ///
     /// # Cancel safety
     ///
-    /// Once polled, closing goes on in the background.
+    /// Once the future has been polled, closing continues in the background even if it is dropped.
     pub async fn close(&self) -> Result<()> {
         let Some(client) = self.shared.close() else { return Ok(()) };
         let shared = self.shared.clone();
@@ -150,7 +202,7 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
         }
     }
 
-    fn finish_through(&self, token: Option<AckToken>) -> Result<Option<(PartitionId, Position)>> {
+    fn finish_through(&self, token: Option<AckToken>) -> Result<Option<(PartitionId, OffsetAndEpoch)>> {
         self.mark_done(token.map(|token| token.epoch), |offsets| {
             token.into_iter().for_each(|it| offsets.finish_through(it.span))
         })
@@ -161,12 +213,13 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
         self.mark_done(epoch, |offsets| offsets.finish_below(offset)).map(drop)
     }
 
-    /// Stores the partition's position, moved or not, and gives it. `None` if the epoch has ended.
+    /// Applies `mark`, then stores and returns the partition's position, even if it has not moved. Returns `None` if
+    /// the epoch has ended.
     fn mark_done(
         &self,
         epoch: Option<AssignmentEpoch>,
         mark: impl FnOnce(&mut Offsets),
-    ) -> Result<Option<(PartitionId, Position)>> {
+    ) -> Result<Option<(PartitionId, OffsetAndEpoch)>> {
         let mut state = self.shared.state.lock();
         if state.is_closed() {
             return Err(closed());
@@ -175,7 +228,9 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
         let Some(partition) = epoch.and_then(|epoch| state.buffer.partition_mut(epoch)) else { return Ok(None) };
         let before = partition.offsets.done();
         mark(&mut partition.offsets);
-        let (id, epoch, done) = (partition.id.clone(), partition.epoch, partition.offsets.done());
+        let id = partition.id.clone();
+        let epoch = partition.epoch;
+        let done = partition.offsets.done();
         if done != before {
             partition.open_since = Instant::now();
         }
@@ -186,7 +241,8 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
 fn leave<C: ConsumerContext>(shared: &Shared<C>, mut client: Arc<StreamConsumer<C>>) -> KafkaResult<()> {
     let commit = match shared.done_when {
         DoneWhen::Dropped => true,
-        // A skipped record's offset alone could be far behind what transactions have committed.
+        // An application that commits only in transactions may still have a stored offset, from a skipped record.
+        // Committing that could move the group far back.
         DoneWhen::Acknowledged => shared.state.lock().has_acknowledged,
         DoneWhen::HandedOver | DoneWhen::Polled => false,
     };

@@ -1,4 +1,4 @@
-//! Running the downloads, and telling a lost object from one that cleanup rightly deleted.
+//! Runs the downloads, and tells a lost object from one that cleanup was right to delete.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering;
@@ -13,9 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::RecvError;
 use super::buffer::{AssignmentEpoch, Queued};
-use super::lookup::{Answer, Question};
+use super::lookup::{RecordId, RecordStatus};
 use super::prefetch::{ItemId, Outcome};
-use super::resolver::Pending;
+use super::resolver::PendingRecord;
 use super::shared::{Shared, State};
 use crate::format::Claim;
 use crate::{Error, ErrorKind, telemetry};
@@ -25,20 +25,20 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         if state.is_closed() {
             return;
         }
-        state.buffer.start_downloads(now, |id, epoch, Pending { record, claimed }| {
+        state.buffer.start_downloads(now, |id, epoch, PendingRecord { record, claimed }| {
             let claimed = claimed.as_mut().expect("only a claim is downloaded");
             let lazy = self.resolver.lazy.is_some();
-            let task = download(Arc::downgrade(self), &claimed.claim, lazy, id, (epoch, Question::about(record)));
+            let task = download(Arc::downgrade(self), &claimed.claim, lazy, id, (epoch, RecordId::of(record)));
             claimed.download = Some(AbortOnDropHandle::new(self.runtime.spawn(task)));
         });
     }
 
-    /// Counts a record that is erased or expired. Any other failure stays as it is.
-    pub(super) async fn explain(self: Arc<Self>, epoch: AssignmentEpoch, question: Question, failure: Error) -> Error {
+    /// Counts an erased or expired record, and reports the latter as `Expired`. Other errors are returned unchanged.
+    pub(super) async fn explain(self: Arc<Self>, epoch: AssignmentEpoch, record_id: RecordId, failure: Error) -> Error {
         match failure.kind() {
-            ErrorKind::Missing => return self.explain_missing(epoch, question, failure).await,
+            ErrorKind::Missing => return self.explain_missing(epoch, record_id, failure).await,
             ErrorKind::Erased => {
-                tracing::info!(record = %question, "passing over a record whose payload has been erased");
+                tracing::info!(record = %record_id, "passing over a record whose payload has been erased");
                 self.erased.fetch_add(1, Ordering::Relaxed);
                 telemetry::erased_record();
             }
@@ -47,13 +47,14 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         failure
     }
 
-    /// A consumer can hold a record for hours after Kafka has dropped it. So on a missing object it asks again.
+    /// Asks Kafka whether it still has the record of a missing object. A consumer can hold a record for hours after
+    /// Kafka has deleted it.
     ///
-    /// Gives `missing` itself only if Kafka still holds the record.
-    async fn explain_missing(self: Arc<Self>, epoch: AssignmentEpoch, question: Question, missing: Error) -> Error {
-        match self.lookups.ask(question).await {
-            Some(Answer::Held) => missing,
-            Some(Answer::Gone { log_start }) => {
+    /// Returns `missing` unchanged only if Kafka still has the record.
+    async fn explain_missing(self: Arc<Self>, epoch: AssignmentEpoch, record_id: RecordId, missing: Error) -> Error {
+        match self.lookups.ask(record_id).await {
+            Some(RecordStatus::Present) => missing,
+            Some(RecordStatus::Gone { log_start }) => {
                 self.resume_within_log(epoch, log_start);
                 self.expired.fetch_add(1, Ordering::Relaxed);
                 telemetry::expired_record();
@@ -69,7 +70,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         self.request(Box::new(move |shared| {
             let Some(id) = shared.state.lock().buffer.resume_point(epoch, log_start) else { return };
             let Ok(client) = shared.client() else { return };
-            // A paused partition would lose the answer to a seek to `Beginning`.
+            // Seek to a number, because a paused partition would lose the broker's answer to a seek to `Beginning`.
             if let Err(error) = client.seek(&id.topic, id.number, Offset::Offset(log_start), Timeout::Never) {
                 tracing::warn!(%error, ?id, "cannot move to the start of the log");
             }
@@ -77,13 +78,13 @@ impl<C: ConsumerContext + 'static> Shared<C> {
     }
 }
 
-/// A task of its own, so that it survives a cancelled `recv`. Dropping the record aborts it.
+/// Returns a download to spawn as a task, so that it survives a cancelled `recv`. Dropping the record aborts it.
 fn download<C: ConsumerContext + 'static>(
     shared: Weak<Shared<C>>,
     claim: &Arc<dyn Claim>,
     lazy: bool,
     id: ItemId,
-    (epoch, question): (AssignmentEpoch, Question),
+    (epoch, record_id): (AssignmentEpoch, RecordId),
 ) -> impl Future<Output = ()> + use<C> {
     // A panic in a store's client must not leave the partition waiting for ever.
     let download = AssertUnwindSafe(claim.clone().download(lazy)).catch_unwind();
@@ -92,10 +93,10 @@ fn download<C: ConsumerContext + 'static>(
             download.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the download panicked")));
         let Some(shared) = shared.upgrade() else { return };
         let result = match result {
-            Err(error) => Err(shared.clone().explain(epoch, question, error).await),
+            Err(error) => Err(shared.clone().explain(epoch, record_id, error).await),
             result => result,
         };
-        let outcome = |Queued { record: pending, .. }: &mut Queued<Pending>| match result {
+        let outcome = |Queued { record: pending, .. }: &mut Queued<PendingRecord>| match result {
             Ok(downloaded) => {
                 pending.claimed.as_mut().expect("it was downloaded").downloaded = Some(downloaded);
                 Outcome::Resolved

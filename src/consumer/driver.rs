@@ -1,4 +1,4 @@
-//! The only code that polls, pauses or moves the Kafka client.
+//! The only code that polls, pauses or seeks the Kafka client.
 //!
 //! The client is polled only while the application waits in `recv` or reads a lazy payload.
 //! So a stuck application still trips `max.poll.interval.ms`.
@@ -26,14 +26,15 @@ use crate::kafka::offsets::leader_epoch;
 use crate::kafka::stream::OwnedStream;
 use crate::{Error, Result};
 
-/// Keeps one turn from holding an async thread, or a request, for long.
+/// Limits how long one turn can occupy a runtime thread or delay a request.
 const POLLS_PER_TURN: usize = 1_024;
 
-/// A turn that takes longer than this is in a callback. A caller then leaves its request, and goes without the answer.
+/// How long a caller waits for its request. A longer turn is assumed to be in a user's callback, so the caller leaves
+/// the request queued and returns.
 const ANSWER_WITHIN: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// The driver that this thread is polling with, so that a callback's own calls are carried out at once.
+    /// The driver that this thread is polling, so that calls made from one of its callbacks run at once.
     static POLLING: Cell<*const ()> = const { Cell::new(ptr::null()) };
 }
 
@@ -68,36 +69,38 @@ impl Wake for Signal {
 impl<C: ConsumerContext + 'static> Driver<C> {
     pub(super) fn new(client: Arc<StreamConsumer<C>>) -> Self {
         let signal = Arc::<Signal>::default();
-        let (stream, debug_log) = (OwnedStream::new(client.clone()), DebugLog::divert(&client));
+        let stream = OwnedStream::new(client.clone());
+        let debug_log = DebugLog::divert(&client);
         Self { turns: Turns::new(Box::new(Poller { stream, debug_log, waker: signal.clone().into(), client })), signal }
     }
 
-    /// Notified when a waiting `recv` should look again.
+    /// Returns the `Notify` that wakes every waiting `recv`.
     pub(super) fn changed(&self) -> &Notify {
         &self.signal.changed
     }
 
-    /// If it is not, a revoke or a seek may be under way, and no record may be handed over.
+    /// Returns whether no turn is running and no request is queued. Otherwise a revoke or a seek may be in progress,
+    /// and no record may be handed over.
     pub(super) fn is_idle(&self) -> bool {
         self.turns.is_idle()
     }
 
-    /// Lets go of the client.
+    /// Releases the client.
     pub(super) fn close(&self) {
         self.turns.close();
     }
 }
 
 impl<C: ConsumerContext + 'static> Shared<C> {
-    /// Reads ahead for one turn. `false` if another thread has the client, which will notify when it is done.
+    /// Polls for one turn. Returns `false` if another thread has the client; that thread notifies when it has finished.
     pub(super) fn poll_client(self: &Arc<Self>, now: Instant) -> bool {
         let Some(mut turn) = self.driver.turns.try_take() else { return false };
-        let has_news = {
+        let has_output = {
             let _polling = Polling::begin(&self.driver);
             turn.value().debug_log.iter().for_each(DebugLog::serve);
             self.read_ahead(&mut turn, now)
         };
-        if turn.end(|request| request(self)) || has_news {
+        if turn.end(|request| request(self)) || has_output {
             self.driver.changed().notify_waiters();
         }
         true
@@ -105,8 +108,9 @@ impl<C: ConsumerContext + 'static> Shared<C> {
 
     /// Changes the client and the buffer together, with no poll in between.
     ///
-    /// While a callback runs on another thread, this returns at once. `recv` then reports a failure.
-    pub(super) fn steer(
+    /// If a callback is running on another thread, this returns `Ok` without waiting for it. If the change then fails,
+    /// `recv` reports the error.
+    pub(super) fn change_client(
         self: &Arc<Self>,
         failed: &'static str,
         change: impl FnOnce(&Arc<Self>, &StreamConsumer<C>) -> KafkaResult<()> + Send + 'static,
@@ -133,7 +137,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }
     }
 
-    /// Has the client's pauses brought up to date, now or by whoever is polling.
+    /// Applies pending pauses and resumes, either now or on the thread that is polling.
     pub(super) fn request_pauses(self: &Arc<Self>) {
         self.request(Box::new(|shared| shared.client().iter().for_each(|client| shared.update_pauses(client))));
     }
@@ -154,9 +158,10 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }
     }
 
-    /// Whether anything came.
+    /// Polls until the buffer has enough or the client has nothing more. Returns whether anything arrived.
     fn read_ahead(self: &Arc<Self>, turn: &mut Turn<'_, Box<Poller<C>>, Request<C>>, now: Instant) -> bool {
-        let (signal, mut follows_record) = (&self.driver.signal, false);
+        let signal = &self.driver.signal;
+        let mut follows_record = false;
         for polls in 0..POLLS_PER_TURN {
             if !follows_record {
                 std::iter::from_fn(|| turn.next_request()).for_each(|request| request(self));
@@ -180,8 +185,8 @@ impl<C: ConsumerContext + 'static> Shared<C> {
                     // A fatal error unassigns without an event.
                     self.follow_assignment(client);
                 }
-                // rdkafka serves one event in a poll and then wakes its caller. Looking after each one shows
-                // every revoke, even of a partition that the next event gives back.
+                // rdkafka serves one event per poll and then wakes its caller. Reading the assignment after each event
+                // catches every revoke, even if the next event assigns the same partition again.
                 Poll::Pending if signal.was_woken.load(Ordering::Relaxed) => self.follow_assignment(client),
                 Poll::Pending | Poll::Ready(None) => {
                     self.state.lock().buffer.polled(now);
@@ -192,13 +197,14 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         true
     }
 
-    /// Whether to read on.
+    /// Adds a record to the buffer. Returns whether to poll again.
     fn admit(self: &Arc<Self>, message: &BorrowedMessage<'_>, now: Instant) -> bool {
-        let (partition, offset) = ((message.topic(), message.partition()), (message.offset(), leader_epoch(message)));
+        let partition = (message.topic(), message.partition());
+        let offset = (message.offset(), leader_epoch(message));
         let mut state = self.state.lock();
         state.buffer.admit(partition, offset, now, |partition| self.resolver.arrival(message, partition));
         self.start_downloads(&mut state, now);
-        !state.is_closed() && state.buffer.should_read_on()
+        !state.is_closed() && state.buffer.should_poll_again()
     }
 
     fn update_pauses(&self, client: &StreamConsumer<C>) {
@@ -213,7 +219,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
     }
 }
 
-/// Marks this thread as polling, until it is dropped. It holds what was marked before.
+/// Marks this thread as polling. Dropping it restores the previous mark, which it holds.
 struct Polling(*const ());
 
 impl Polling {

@@ -1,4 +1,4 @@
-//! Why `recv` has no message.
+//! The error of `recv`.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,10 +9,23 @@ use rdkafka::message::OwnedMessage;
 use super::record::Record;
 use crate::{Error, ErrorKind};
 
-/// A record that cannot be resolved, or a failure of the Kafka client.
+/// The error of [`recv`](crate::ClaimCheckConsumer::recv): a record's payload cannot be fetched, or the Kafka client
+/// failed.
 ///
-/// A [`record`](Self::record) blocks its partition, and is retried, until it resolves or you
-/// [`skip`](crate::ClaimCheckConsumer::skip) it. Either way, go on calling `recv`.
+/// Such a [`record`](Self::record) blocks its partition and is retried, until it resolves or you
+/// [`skip`](crate::ClaimCheckConsumer::skip) it. Keep calling `recv` after either kind of error.
+///
+/// ```no_run
+/// # use kafka_claim_check::{ClaimCheckConsumer, ErrorKind};
+/// # async fn example(consumer: ClaimCheckConsumer) {
+/// match consumer.recv().await {
+///     Ok(message) => message.ack(),
+///     // Retrying cannot repair this record, so give it up.
+///     Err(error) if error.kind() == ErrorKind::Malformed => _ = consumer.skip(&error),
+///     Err(error) => eprintln!("{error}"),
+/// }
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct RecvError {
     error: Error,
@@ -20,19 +33,20 @@ pub struct RecvError {
 }
 
 impl RecvError {
-    /// What went wrong.
+    /// Returns the kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.error.kind()
     }
 
-    /// The Kafka client's own error or event, such as `PartitionEOF`.
+    /// Returns the Kafka client's own error or event, such as `PartitionEOF`.
     pub fn kafka_error(&self) -> Option<&KafkaError> {
         self.error.kafka_error()
     }
 
-    /// The record that cannot be resolved, as Kafka carried it.
+    /// Returns the record that cannot be resolved, as it is in Kafka.
     ///
-    /// Forward it with its headers and it stays a reference. [`Reference::from_message`](crate::Reference::from_message) reads it.
+    /// If you forward it with its headers, it remains a reference.
+    /// [`Reference::from_message`](crate::Reference::from_message) parses it.
     pub fn record(&self) -> Option<&OwnedMessage> {
         self.record.as_deref()
     }

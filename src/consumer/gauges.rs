@@ -1,4 +1,4 @@
-//! The partitions' health, as metrics.
+//! Reports the partitions' health as metrics.
 
 use std::collections::BTreeSet;
 use std::sync::Weak;
@@ -12,7 +12,7 @@ use crate::telemetry::{self, PartitionGauges};
 
 const PERIOD: Duration = Duration::from_secs(2);
 
-/// A task of its own, so that it goes on while the application is stuck. It ends when the consumer is closed.
+/// Updates the gauges until the consumer is closed. It runs as a task, so it continues while the application is stuck.
 pub(super) async fn report<C: ConsumerContext + 'static>(shared: Weak<Shared<C>>, group: String) {
     let mut reported = BTreeSet::new();
     loop {
@@ -30,7 +30,7 @@ pub(super) async fn report<C: ConsumerContext + 'static>(shared: Weak<Shared<C>>
             revoked.remove(&(topic.clone(), partition));
             reported.insert((topic, partition));
         }
-        // A gauge cannot be removed.
+        // A gauge cannot be removed, so those of revoked partitions are set to zero.
         for (topic, partition) in revoked {
             telemetry::partition(&group, &topic, partition, PartitionGauges::default());
         }

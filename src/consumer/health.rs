@@ -1,4 +1,4 @@
-//! How each assigned partition is doing.
+//! The health of each assigned partition.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -8,15 +8,23 @@ use rdkafka::consumer::{Consumer, ConsumerContext};
 use super::RecvError;
 use super::buffer::{Buffer, Partition};
 use super::prefetch::STALL;
-use super::resolver::Pending;
+use super::resolver::PendingRecord;
 use super::shared::Shared;
 use crate::Result;
 use crate::kafka::offsets::cached_high_watermark;
 
-/// A record that is simply with its handler counts as holding its partition only after this long.
+/// How long a handler may work on a record before its partition is reported as held.
 const HELD_AFTER: Duration = Duration::from_secs(30);
 
-/// How one assigned partition is doing. [`ClaimCheckConsumer::health`](crate::ClaimCheckConsumer::health) gives them.
+/// The state and lag of one assigned partition, from [`ClaimCheckConsumer::health`](crate::ClaimCheckConsumer::health).
+///
+/// ```no_run
+/// # fn example(consumer: kafka_claim_check::ClaimCheckConsumer) -> kafka_claim_check::Result<()> {
+/// for health in consumer.health()? {
+///     println!("{} [{}]: {}, lag {:?}", health.topic, health.partition, health.state, health.lag);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PartitionHealth {
@@ -24,15 +32,24 @@ pub struct PartitionHealth {
     pub topic: String,
     /// The partition's number.
     pub partition: i32,
-    /// Whether something holds it up.
+    /// Whether the partition is making progress, and if not, why.
     pub state: PartitionState,
     /// How many offsets lie between the first record that is not done and the end of the log, as of the last fetch.
     ///
-    /// `None` until the partition has brought a record.
+    /// It is `None` until a record has been fetched from the partition.
     pub lag: Option<u64>,
 }
 
-/// What holds a partition up, if anything. Of several causes, the first that is listed here shows.
+/// Whether a partition is making progress, and if not, why. If several states apply, the first one listed here is
+/// reported.
+///
+/// ```
+/// use kafka_claim_check::PartitionState;
+///
+/// fn needs_attention(state: &PartitionState) -> bool {
+///     matches!(state, PartitionState::Blocked { .. }) || state.stuck_for().as_secs() > 60
+/// }
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum PartitionState {
@@ -46,20 +63,20 @@ pub enum PartitionState {
         /// Its latest error.
         error: RecvError,
     },
-    /// A record has been handed over and is not done, so nothing past it can be committed.
+    /// `recv` has returned a record that is not done yet, so nothing past it can be committed.
     ///
-    /// This shows once a later record is done, the record was dropped after a failed read or in a panic, or 30 seconds
-    /// have passed. It is normal for a moment with concurrent handlers.
+    /// This is reported once a later record is done, the record was dropped after a failed read or in a panic, or 30
+    /// seconds have passed. With concurrent handlers it is normal for short periods.
     #[non_exhaustive]
     Held {
         /// The offset that commits stop at.
         offset: i64,
-        /// When they began to stop there.
+        /// When commits began to stop there.
         since: Instant,
     },
     /// The application has paused it.
     Paused,
-    /// The next record's download has taken over a second, or waited that long for room, and has not failed.
+    /// The next record's download has been running, or waiting for memory, for over a second. It has not failed.
     #[non_exhaustive]
     Downloading {
         /// The record's offset.
@@ -67,12 +84,13 @@ pub enum PartitionState {
         /// When the partition began to wait for it.
         since: Instant,
     },
-    /// Nothing holds it up.
+    /// The partition is making progress, or has no new records.
     Flowing,
 }
 
 impl PartitionState {
-    /// For how long the partition has been blocked, held or downloading. Zero if it is flowing or paused.
+    /// Returns how long the partition has been blocked, held or downloading. It is zero if the partition is flowing or
+    /// paused.
     pub fn stuck_for(&self) -> Duration {
         match self {
             Self::Blocked { since, .. } | Self::Held { since, .. } | Self::Downloading { since, .. } => since.elapsed(),
@@ -98,7 +116,8 @@ impl fmt::Display for PartitionState {
 
 impl<C: ConsumerContext + 'static> Shared<C> {
     pub(super) fn health(&self) -> Result<Vec<PartitionHealth>> {
-        let (client, now) = (self.client()?, Instant::now());
+        let client = self.client()?;
+        let now = Instant::now();
         let mut partitions: Vec<_> = {
             let buffer = &self.state.lock().buffer;
             buffer
@@ -117,16 +136,20 @@ impl<C: ConsumerContext + 'static> Shared<C> {
     }
 }
 
-fn first_not_done(buffer: &Buffer<Pending, RecvError>, partition: &Partition) -> Option<i64> {
+fn first_not_done(buffer: &Buffer<PendingRecord, RecvError>, partition: &Partition) -> Option<i64> {
     let buffered = || Some(buffer.prefetcher.first(partition.epoch.lane)?.offset);
     partition.offsets.done().map(|done| done.offset).or_else(buffered)
 }
 
-fn state_of(buffer: &Buffer<Pending, RecvError>, partition: &Partition, now: Instant) -> PartitionState {
-    let (prefetcher, offsets, lane) = (&buffer.prefetcher, &partition.offsets, partition.epoch.lane);
+fn state_of(buffer: &Buffer<PendingRecord, RecvError>, partition: &Partition, now: Instant) -> PartitionState {
+    let prefetcher = &buffer.prefetcher;
+    let offsets = &partition.offsets;
+    let lane = partition.epoch.lane;
     let unready = prefetcher.first(lane).map(|first| first.offset).zip(prefetcher.unready_since(lane));
     let is_held = |offset: &i64| {
-        offsets.has_islands() || partition.abandoned >= Some(*offset) || now - partition.open_since >= HELD_AFTER
+        offsets.has_out_of_order_acks()
+            || partition.abandoned >= Some(*offset)
+            || now - partition.open_since >= HELD_AFTER
     };
     let held = offsets.done().map(|done| done.offset).filter(|_| offsets.has_open_records()).filter(is_held);
     match (unready, prefetcher.blocked_by(lane), held) {

@@ -12,44 +12,56 @@ use rdkafka::{Message, Timestamp};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::ack::Acker;
-use super::lookup::Question;
+use super::lookup::RecordId;
 use super::record::Record;
-use super::resolver::Stored;
+use super::resolver::StoredValue;
 use crate::store::{Chunks, ReadObserver};
 use crate::{PayloadReader, Reference};
 
 /// How often a read in progress polls the Kafka client.
-const HEARTBEAT: Duration = Duration::from_millis(200);
+const KEEP_ALIVE_PERIOD: Duration = Duration::from_millis(200);
 
 /// A record from a [`LazyConsumer`](crate::LazyConsumer): stream its payload, save it, or ignore it.
 ///
-/// It is not an [`rdkafka::Message`], whose `payload` would have to pass for a tombstone.
-/// To test a handler, make one [from](From) an [`OwnedMessage`].
+/// It does not implement [`rdkafka::Message`], because `payload` would return `None` as if it were a tombstone. To test
+/// a handler, make one [from](From) an [`OwnedMessage`].
+///
+/// ```no_run
+/// # async fn example(message: kafka_claim_check::LazyMessage) -> kafka_claim_check::Result<()> {
+/// if let Some(payload) = message.reader() {
+///     payload.save(format!("{}.bin", message.offset())).await?;
+/// }
+/// message.ack();
+/// # Ok(()) }
+/// ```
 pub struct LazyMessage {
     pub(super) record: Record,
-    pub(super) stored: Option<Stored>,
+    pub(super) stored: Option<StoredValue>,
     pub(super) acker: Option<Arc<Acker>>,
 }
 
 impl LazyMessage {
-    /// Reads the payload from its start, wherever it is. `None` for a tombstone.
+    /// Returns a reader from the start of the payload, whether that is inline or stored. Returns `None` for a
+    /// tombstone.
     ///
-    /// While the reader is being polled it keeps the consumer in its group, and the record counts as dropped
-    /// only once its readers are. After a read or save that failed, or was given up as it waited, dropping does not mark the record
-    /// done, and its partition's offset stays behind it: read it again, or [`ack`](Self::ack) it to pass over it.
-    /// [`Expired`](crate::ErrorKind::Expired) and [`Erased`](crate::ErrorKind::Erased) are no such failures.
+    /// While the reader is being polled, it keeps the consumer in its group. The record counts as dropped only once the
+    /// message and all its readers are dropped.
+    ///
+    /// If a read or save fails, or is cancelled while it waits, dropping the message does not mark the record done, and
+    /// the partition's offset stays before it. Read it again, or call [`ack`](Self::ack) to skip it. The errors
+    /// [`Expired`](crate::ErrorKind::Expired) and [`Erased`](crate::ErrorKind::Erased) do not hold the offset back.
     pub fn reader(&self) -> Option<PayloadReader> {
         let stored = self.stored.as_ref().and_then(|stored| Some((stored.chunks()?, stored.size())));
         let (chunks, size) = stored.or_else(|| self.record.value_as_chunks())?;
         let chunks = match &self.acker {
-            Some(acker) => explain_failure(acker.clone(), Question::about(&self.record), chunks),
+            Some(acker) => explain_failure(acker.clone(), RecordId::of(&self.record), chunks),
             None => chunks,
         };
-        let heartbeat = self.acker.clone().map(|acker| Box::new(Heartbeat { acker, timer: None }) as _);
-        Some(PayloadReader::new(chunks, size, heartbeat))
+        let keep_alive = self.acker.clone().map(|acker| Box::new(KeepAlive { acker, timer: None }) as _);
+        Some(PayloadReader::new(chunks, size, keep_alive))
     }
 
-    /// The reference that the record carried, if it carried one.
+    /// Returns the reference that the record carried, if any.
     ///
     /// Give a clone to [`send_payload`](crate::ClaimCheckProducer::send_payload) to pass the payload on unread.
     pub fn reference(&self) -> Option<&Reference> {
@@ -91,7 +103,7 @@ impl LazyMessage {
         self.record.contents.headers.as_ref()
     }
 
-    /// Whether its value is in a store, in any format.
+    /// Returns whether the value is in a store, in any format.
     pub(crate) fn is_stored(&self) -> bool {
         self.stored.is_some()
     }
@@ -110,18 +122,20 @@ impl fmt::Debug for LazyMessage {
     }
 }
 
-/// It beats only when the reader is polled, so a stuck application still trips `max.poll.interval.ms`.
-struct Heartbeat {
+/// Polls the Kafka client during a read. It acts only when the reader is polled, so a stuck application still exceeds
+/// `max.poll.interval.ms`.
+struct KeepAlive {
     acker: Arc<Acker>,
     timer: Option<Interval>,
 }
 
-impl ReadObserver for Heartbeat {
+impl ReadObserver for KeepAlive {
     fn polled(&mut self, cx: &mut Context<'_>) {
-        // The first poll beats too, or a long run of short reads never would.
+        // The first poll counts as a tick. Otherwise a long series of short reads would never poll the client.
         let mut is_due = self.timer.is_none();
         let timer = self.timer.get_or_insert_with(|| {
-            let mut timer = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
+            let mut timer =
+                tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE_PERIOD, KEEP_ALIVE_PERIOD);
             timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
             timer
         });
@@ -138,8 +152,8 @@ impl ReadObserver for Heartbeat {
     }
 }
 
-fn explain_failure(acker: Arc<Acker>, question: Question, chunks: Chunks) -> Chunks {
+fn explain_failure(acker: Arc<Acker>, record_id: RecordId, chunks: Chunks) -> Chunks {
     let explained = chunks
-        .or_else(move |error| acker.consumer.clone().explain(acker.token.epoch, question.clone(), error).map(Err));
+        .or_else(move |error| acker.consumer.clone().explain(acker.token.epoch, record_id.clone(), error).map(Err));
     explained.boxed()
 }

@@ -8,62 +8,86 @@ use rdkafka::{Message, Timestamp};
 
 use super::ack::Acker;
 use super::record::Record;
-use super::resolver::Stored;
+use super::resolver::StoredValue;
 use crate::Reference;
 
-/// A record as it was sent, whether it travelled inline or through the store.
+/// A record with its payload in memory, whether the payload came inline or from the store.
 ///
 /// Read it through [`rdkafka::Message`]. It borrows nothing, so it can move to another task.
 /// To test a handler, make one [from](From) an [`OwnedMessage`].
+///
+/// ```
+/// use kafka_claim_check::ClaimCheckMessage;
+/// use kafka_claim_check::rdkafka::message::{Message, OwnedMessage, Timestamp};
+///
+/// fn handle(message: ClaimCheckMessage) -> usize {
+///     let size = message.payload().map_or(0, <[u8]>::len);
+///     message.ack();
+///     size
+/// }
+///
+/// let record = OwnedMessage::new(Some(vec![0; 5]), None, "videos".into(), Timestamp::NotAvailable, 0, 0, None);
+/// assert_eq!(handle(record.into()), 5);
+/// ```
 pub struct ClaimCheckMessage {
     pub(super) record: Record,
-    pub(super) stored: Option<Box<Stored>>,
+    pub(super) stored: Option<Box<StoredValue>>,
     pub(super) acker: Option<Acker>,
 }
 
 impl ClaimCheckMessage {
     /// Marks this one record done, from any task and in any order.
     ///
-    /// The stored offset moves to the end of the unbroken run of done records. Once the partition has
-    /// been revoked or moved by a seek, this does nothing.
+    /// The stored offset advances up to the first record that is not done. After the partition has been revoked, or
+    /// after a seek, this does nothing.
     pub fn ack(&self) {
         self.acker.iter().for_each(Acker::ack);
     }
 
-    /// The reference that the record carried, if its payload came through the store.
+    /// Returns the reference that the record carried, if its payload came from the store.
     ///
-    /// To forward the record, as to a dead-letter topic, give a clone of this to
-    /// [`send_payload`](crate::ClaimCheckProducer::send_payload). Sending the payload would store a second copy, which is
-    /// encrypted only if that producer's store encrypts.
+    /// To forward the record, for example to a dead-letter topic, give a clone of the reference to
+    /// [`send_payload`](crate::ClaimCheckProducer::send_payload). Sending the payload would store a second copy, which
+    /// is encrypted only if that producer's store encrypts.
     pub fn reference(&self) -> Option<&Reference> {
         self.stored.as_ref()?.reference()
     }
 
-    /// A copy that is `Clone`, with the payload in it. It cannot be acknowledged, and dropping it marks nothing done.
+    /// Copies the record and its payload into a message that is `Clone`. The copy cannot be acknowledged, and dropping
+    /// it marks nothing done.
     pub fn detach(&self) -> OwnedMessage {
         self.record.to_message()
     }
 
-    /// The payload, without a copy. `None` for a tombstone.
+    /// Returns the payload without copying it, or `None` for a tombstone.
     ///
-    /// This drops the message, and with it the way to acknowledge: see [`into_parts`](Self::into_parts).
-    /// If dropping marks records done, finish with the payload before the next `recv`.
+    /// This drops the message, so it can no longer be acknowledged; [`into_parts`](Self::into_parts) avoids that. If
+    /// dropping marks records done, as it does by default, finish with the payload before the next `recv`.
     pub fn into_payload(self) -> Option<Bytes> {
         self.into_parts().0
     }
 
-    /// The payload, without a copy, and the means to mark the record done later.
+    /// Returns the payload without copying it, and an [`Ack`] that marks the record done later.
     pub fn into_parts(self) -> (Option<Bytes>, Ack) {
         (self.record.contents.value.map(Bytes::from), Ack(self.acker))
     }
 }
 
-/// Stands in for a message that has given its payload up. Dropping it is dropping the message.
+/// Acknowledges a record after [`ClaimCheckMessage::into_parts`]. Dropping it has the same effect as dropping the
+/// message.
+///
+/// ```no_run
+/// # async fn example(message: kafka_claim_check::ClaimCheckMessage) -> std::io::Result<()> {
+/// let (payload, ack) = message.into_parts();
+/// std::fs::write("payload.bin", payload.unwrap_or_default())?;
+/// ack.ack();
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Ack(Option<Acker>);
 
 impl Ack {
-    /// As [`ClaimCheckMessage::ack`].
+    /// Marks the record done, as [`ClaimCheckMessage::ack`] does.
     pub fn ack(&self) {
         self.0.iter().for_each(Acker::ack);
     }
@@ -86,6 +110,7 @@ impl Message for ClaimCheckMessage {
         self.record.contents.value.as_deref()
     }
 
+    // SAFETY: the message owns its payload, so the caller has nothing to uphold.
     #[allow(unsafe_code, reason = "the trait declares it so, and the body is safe")]
     unsafe fn payload_mut(&mut self) -> Option<&mut [u8]> {
         self.record.contents.value.as_deref_mut()

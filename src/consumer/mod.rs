@@ -1,8 +1,8 @@
-//! The consumer: downloads that run ahead, and offsets that never do.
+//! The consumer. It downloads payloads ahead of the application, but never stores or commits an offset ahead of it.
 //!
-//! Three parts decide, without I/O: `prefetch` which download runs, `offsets` which records are done, and `buffer`
-//! when to poll or pause. `driver` is the only code that polls, pauses or moves the Kafka client. `receive` hands the
-//! records over, and `partitions` and `commit` are rdkafka's other calls.
+//! Three modules make the decisions, without I/O: `prefetch` chooses the next download, `offsets` tracks which records
+//! are done, and `buffer` decides when to poll or pause. `driver` is the only code that polls, pauses or seeks the
+//! Kafka client. `receive` hands records over to the application. `partitions` and `commit` wrap rdkafka's other calls.
 
 mod ack;
 mod any;
@@ -55,9 +55,27 @@ use shared::Shared;
 
 /// A [`StreamConsumer`] that turns references back into payloads.
 ///
-/// Downloads run ahead, several at once, yet records come in partition order, and no offset is stored or
-/// committed past a record that has not been handed over. When a record is *done*, and so may be committed,
-/// follows from the client's properties:
+/// It downloads several payloads at once, ahead of the application, and still returns each partition's records in
+/// order. It never stores or commits an offset past a record that [`recv`](Self::recv) has not returned.
+///
+/// ```no_run
+/// use kafka_claim_check::rdkafka::{ClientConfig, Message};
+/// use kafka_claim_check::{ClaimCheckConsumer, PayloadStore};
+///
+/// # async fn example(store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// let mut config = ClientConfig::new();
+/// config.set("bootstrap.servers", "localhost:9092").set("group.id", "viewers");
+/// let consumer = ClaimCheckConsumer::from_config(&config, store)?;
+/// consumer.subscribe(&["videos"])?;
+///
+/// let message = consumer.recv().await?;
+/// println!("{} bytes", message.payload().map_or(0, <[u8]>::len));
+/// message.ack();
+/// consumer.close().await?;
+/// # Ok(()) }
+/// ```
+///
+/// A record's offset may be committed once the record is *done*. The client's properties decide when that is:
 ///
 /// | `enable.auto.offset.store` | `enable.auto.commit` | A record is done |
 /// | --- | --- | --- |
@@ -67,9 +85,9 @@ use shared::Shared;
 ///
 /// A message that is dropped in a panic is not done.
 ///
-/// Rebalance callbacks work as before, and may commit with `commit_consumer_state`. The `BaseConsumer` that they
-/// get is ahead of the application: do not poll it, commit its `position`, or move a partition that stays assigned.
-/// They run within `recv`, or on a blocking thread during a lazy read.
+/// Rebalance callbacks work as in rdkafka, and may commit with `commit_consumer_state`. The `BaseConsumer` that they
+/// get is ahead of the application, so do not poll it, commit its `position`, or seek a partition that stays assigned.
+/// Callbacks run inside `recv`, or on a blocking thread during a lazy read.
 ///
 /// Dropping the consumer blocks until it has left its group, as in rdkafka. [`close`](Self::close) does not.
 pub struct ClaimCheckConsumer<C: ConsumerContext + 'static = DefaultConsumerContext, M = ClaimCheckMessage> {
@@ -100,7 +118,7 @@ impl ClaimCheckConsumer {
     ///
     /// # Errors
     ///
-    /// As [`ConsumerBuilder::build`].
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), as for [`ConsumerBuilder::build`].
     pub fn from_config(config: &ClientConfig, store: PayloadStore) -> Result<Self> {
         Self::builder(config, store).build()
     }
@@ -116,7 +134,7 @@ impl<C: ConsumerContext + 'static> ClaimCheckConsumer<C> {
     ///
     /// # Errors
     ///
-    /// As [`ConsumerBuilder::build`].
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), as for [`ConsumerBuilder::build`].
     pub fn from_config_and_context(config: &ClientConfig, context: C, store: PayloadStore) -> Result<Self> {
         Self::builder_with_context(config, context, store).build()
     }
@@ -131,7 +149,7 @@ impl<C: ConsumerContext + 'static> ClaimCheckConsumer<C> {
     ///
     /// # Errors
     ///
-    /// As [`ConsumerBuilder::build`].
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), as for [`ConsumerBuilder::build`].
     pub fn new(consumer: StreamConsumer<C>, store: PayloadStore) -> Result<Self> {
         Self::builder_from_consumer(consumer, store).build()
     }
@@ -144,11 +162,18 @@ impl<C: ConsumerContext + 'static> ClaimCheckConsumer<C> {
 
 #[allow(private_bounds, reason = "only the two message types")]
 impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
-    /// The next record. While this waits for a download, the consumer stays in its group.
+    /// Receives the next record. While it waits for a download, the consumer stays in its group.
     ///
     /// # Errors
     ///
-    /// A record that cannot be resolved, or an error of the Kafka client. The consumer goes on after either.
+    /// - An error with a [`record`](RecvError::record) whose payload cannot be fetched. The usual kinds are
+    ///   [`Missing`](crate::ErrorKind::Missing), [`Denied`](crate::ErrorKind::Denied),
+    ///   [`Unavailable`](crate::ErrorKind::Unavailable), [`Corrupt`](crate::ErrorKind::Corrupt),
+    ///   [`TooLarge`](crate::ErrorKind::TooLarge), [`OutsideStore`](crate::ErrorKind::OutsideStore),
+    ///   [`Malformed`](crate::ErrorKind::Malformed) and [`Unsupported`](crate::ErrorKind::Unsupported). The record
+    ///   blocks its partition until a retry succeeds or you [`skip`](Self::skip) it.
+    /// - [`Kafka`](crate::ErrorKind::Kafka) for an error or event of the Kafka client.
+    /// - [`Closed`](crate::ErrorKind::Closed) after [`close`](Self::close). After any other error, keep calling `recv`.
     ///
     /// # Cancel safety
     ///
@@ -157,17 +182,19 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
         self.shared.recv(1).await.map(M::from_handover)
     }
 
-    /// Waits for the next record, and appends it to `batch` with those that are ready behind it, up to `limit` in all.
+    /// Waits for the next record, then appends it and any others that are ready to `batch`, up to `limit` records.
     ///
-    /// Gives the number appended, which is zero only if `limit` is. For marking dropped records done, it is one `recv`.
+    /// Returns the number appended, which is zero only if `limit` is. Like one `recv`, it marks the messages dropped so
+    /// far done.
     ///
     /// # Errors
     ///
-    /// As [`recv`](Self::recv), and nothing is appended then. An error behind some records is left for the next call.
+    /// Those of [`recv`](Self::recv), in which case nothing is appended. An error that follows some records is returned
+    /// by the next call.
     ///
     /// # Cancel safety
     ///
-    /// It is cancel safe: dropped early, it has appended nothing.
+    /// It is cancel safe: if it is dropped before it completes, it has appended nothing.
     pub async fn recv_many(&self, batch: &mut Vec<M>, limit: usize) -> Result<usize, RecvError> {
         let before = batch.len();
         if limit > 0 {
@@ -177,7 +204,7 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
         Ok(batch.len() - before)
     }
 
-    /// What [`recv`](Self::recv) gives, until the consumer is closed.
+    /// Returns a stream of the results of [`recv`](Self::recv), which ends when the consumer is closed.
     pub fn stream(&self) -> impl Stream<Item = Result<M, RecvError>> + Send + Unpin + '_ {
         Self::until_closed(self)
     }
@@ -197,9 +224,9 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
 }
 
 impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
-    /// Passes over the record in `error`, and no other, and marks it done. Its partition then goes on.
+    /// Skips the record in `error`, and no other, and marks it done. Its partition then continues.
     ///
-    /// `false` if that record no longer blocks a partition of this consumer, or the error has none.
+    /// Returns `false` if that record no longer blocks a partition of this consumer, or the error has no record.
     pub fn skip(&self, error: &RecvError) -> bool {
         let Some(record) = error.record() else { return false };
         self.shared.change(|state, now| {
@@ -208,7 +235,7 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
         })
     }
 
-    /// The latest error of each partition that a record blocks. [`health`](Self::health) tells more.
+    /// Returns the latest error of each partition that a record blocks. [`health`](Self::health) gives more detail.
     pub fn blocked(&self) -> Vec<RecvError> {
         let buffer = &self.shared.state.lock().buffer;
         buffer
@@ -217,37 +244,39 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
             .collect()
     }
 
-    /// How each assigned partition is doing, in order of topic and number. It asks no broker, so a probe can call it often.
+    /// Returns the state and lag of each assigned partition, sorted by topic and partition. It contacts no broker, so a
+    /// probe can call it often.
     ///
     /// # Errors
     ///
-    /// [`Closed`](ErrorKind::Closed).
+    /// [`Closed`](crate::ErrorKind::Closed) after [`close`](Self::close).
     pub fn health(&self) -> Result<Vec<PartitionHealth>> {
         self.shared.health()
     }
 
-    /// How often a record's object was missing because Kafka had dropped the record since it was fetched.
+    /// Counts the records whose object was missing because Kafka had deleted the record after it was fetched.
     pub fn expired_records(&self) -> u64 {
         self.shared.expired.load(Ordering::Relaxed)
     }
 
-    /// How often a record's payload had been [erased](crate::operator::Erase). An eager consumer passes over such records.
+    /// Counts the records whose payload had been [erased](crate::operator::Erase). An eager consumer skips such
+    /// records.
     pub fn erased_records(&self) -> u64 {
         self.shared.erased.load(Ordering::Relaxed)
     }
 
-    /// The rdkafka context.
+    /// Returns the rdkafka context.
     pub fn context(&self) -> &Arc<C> {
         &self.context
     }
 
-    /// The store that payloads come from.
+    /// Returns the store that payloads are read from.
     pub fn store(&self) -> &PayloadStore {
         &self.shared.resolver.store
     }
 }
 
-/// The client goes now, even if a download or an acknowledgement holds the rest for longer.
+/// Drops the Kafka client now, even if a download or a message keeps the shared state alive for longer.
 impl<C: ConsumerContext + 'static, M> Drop for ClaimCheckConsumer<C, M> {
     fn drop(&mut self) {
         self.shared.close();

@@ -1,4 +1,4 @@
-//! The buffer against a model of the Kafka client and of a log that moves, under any order of events.
+//! Tests the buffer against a model of the Kafka client and of a changing log, with events in any order.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::buffer::{AckToken, Buffer, Delivery, Event, PartitionId};
+use super::buffer::{AckToken, Buffer, Event, Output, PartitionId};
 use super::prefetch::{Arrival, Item, ItemId, Limits, Outcome, Usage};
-use crate::kafka::offsets::{NO_LEADER_EPOCH, Position};
+use crate::kafka::offsets::{NO_LEADER_EPOCH, OffsetAndEpoch};
 
 const TOPIC: &str = "t";
 const PARTITIONS: usize = 4;
 /// Its records need no download.
 const INLINE: usize = 0;
-/// In the end the store hangs on the objects of the partitions from this one on.
-const FIRST_SICK: usize = 2;
+/// In the test's last phase, the store hangs on the objects of this partition and later ones.
+const FIRST_HANGING: usize = 2;
 const LIMITS: Limits = Limits { bytes: 200, items: 16, concurrency: 3 };
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 const STALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -32,7 +32,7 @@ enum Step {
     Pause(usize, bool),
     Wait(u64),
     Append(usize),
-    /// An unclean election, or at zero a topic that is made anew.
+    /// An unclean leader election or, at offset zero, a recreated topic.
     Truncate(usize, Index),
     Retention(usize, Index),
     Compact(usize, Index),
@@ -60,46 +60,46 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// No two records have the same offset and leader epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Record {
+struct LogRecord {
     partition: usize,
     leader_epoch: i32,
     offset: i64,
 }
 
-impl Item for Record {
+impl Item for LogRecord {
     fn cancel_download(&mut self) {}
 }
 
-impl Record {
+impl LogRecord {
     /// Every third record is inline, and some downloads are larger than the whole budget.
     fn download_bytes(self) -> Option<usize> {
         (self.partition != INLINE && self.offset % 3 != 0).then_some([10, 40, 90, 300][self.offset as usize % 4])
     }
 
-    /// Whether a client at this position passes over the record. It checks the leader epoch, if it has one.
-    fn is_before(self, Position { offset, leader_epoch }: Position) -> bool {
+    /// Returns whether a client at this position skips the record. The client checks the leader epoch, if it has one.
+    fn is_before(self, OffsetAndEpoch { offset, leader_epoch }: OffsetAndEpoch) -> bool {
         self.offset < offset && (leader_epoch == NO_LEADER_EPOCH || self.leader_epoch <= leader_epoch)
     }
 }
 
 struct Partition {
-    log: Vec<Record>,
+    log: Vec<LogRecord>,
     end: i64,
     leader_epoch: i32,
-    client_at: Position,
+    client_at: OffsetAndEpoch,
     client_paused: bool,
     user_paused: bool,
-    /// What a plain consumer would have got, and the application has not.
-    polled: VecDeque<Record>,
-    done: BTreeSet<Record>,
-    stored: Position,
+    /// The records that a plain consumer would have received, and that the application has not.
+    polled: VecDeque<LogRecord>,
+    done: BTreeSet<LogRecord>,
+    stored: OffsetAndEpoch,
 }
 
 struct World {
-    buffer: Buffer<Record, Record>,
+    buffer: Buffer<LogRecord, LogRecord>,
     partitions: Vec<Partition>,
-    downloads: Vec<(ItemId, Record, Instant)>,
-    held: Vec<(Record, AckToken)>,
+    downloads: Vec<(ItemId, LogRecord, Instant)>,
+    held: Vec<(LogRecord, AckToken)>,
     now: Instant,
 }
 
@@ -109,11 +109,12 @@ fn id(partition: usize) -> PartitionId {
 
 impl World {
     fn new() -> Self {
-        let (mut buffer, now) = (Buffer::new(LIMITS, POLL_PERIOD), Instant::now());
+        let mut buffer = Buffer::new(LIMITS, POLL_PERIOD);
+        let now = Instant::now();
         buffer.assign(&(0..PARTITIONS).map(id).collect(), now);
-        let start = Position { offset: 0, leader_epoch: 0 };
+        let start = OffsetAndEpoch { offset: 0, leader_epoch: 0 };
         let partition = |partition| Partition {
-            log: (0..30).map(|offset| Record { partition, leader_epoch: 0, offset }).collect(),
+            log: (0..30).map(|offset| LogRecord { partition, leader_epoch: 0, offset }).collect(),
             end: 30,
             leader_epoch: 0,
             client_at: start,
@@ -140,7 +141,7 @@ impl World {
                 let partition = &mut self.partitions[number];
                 let offset = index.index(partition.end as usize + 1) as i64;
                 partition.done.extend(partition.log.iter().filter(|record| record.offset < offset));
-                partition.stored = Position { offset, leader_epoch: partition.leader_epoch };
+                partition.stored = OffsetAndEpoch { offset, leader_epoch: partition.leader_epoch };
                 self.buffer.restart(TOPIC, number as i32, now);
                 self.restart(number);
             }
@@ -181,11 +182,11 @@ impl World {
             }
             *leader_epoch += 1;
         }
-        log.push(Record { partition: number, leader_epoch: *leader_epoch, offset: *end });
+        log.push(LogRecord { partition: number, leader_epoch: *leader_epoch, offset: *end });
         *end += 1;
     }
 
-    /// The client gives a record of the first of these partitions that has one. Whether it did.
+    /// Polls a record from the first of these partitions that has one. Returns whether there was any.
     fn poll(&mut self, partitions: &[usize]) -> bool {
         let is_overdue = self.buffer.is_due_a_poll(self.now - POLL_PERIOD);
         let should_poll = self.buffer.should_poll(self.now);
@@ -203,15 +204,16 @@ impl World {
             self.buffer.polled(self.now);
             return false;
         };
-        let (Record { offset, leader_epoch, .. }, partition) = (record, &mut self.partitions[record.partition]);
-        partition.client_at = Position { offset: offset + 1, leader_epoch };
+        let LogRecord { offset, leader_epoch, .. } = record;
+        let partition = &mut self.partitions[record.partition];
+        partition.client_at = OffsetAndEpoch { offset: offset + 1, leader_epoch };
         partition.polled.push_back(record);
         let arrival = Arrival { item: record, bytes: 1, download: Ok(record.download_bytes()) };
         self.buffer.admit((TOPIC, record.partition as i32), (offset, leader_epoch), self.now, |_| arrival);
         true
     }
 
-    /// Cleanup has taken the object of every record that has left the log.
+    /// Ends a download. The model assumes that cleanup has deleted the object of every record that has left the log.
     fn complete(&mut self, index: usize, ok: bool) {
         let (id, record, _) = self.downloads.swap_remove(index);
         let outcome = match self.partitions[record.partition].log.contains(&record) {
@@ -224,15 +226,15 @@ impl World {
 
     fn next(&mut self) {
         match self.buffer.next(self.now) {
-            Some(Delivery::Record(record, token)) => {
+            Some(Output::Record(record, token)) => {
                 assert!(!self.partitions[record.partition].user_paused);
                 self.hand_over(record, token);
             }
-            Some(Delivery::Expired(token)) => {
+            Some(Output::Expired(token)) => {
                 self.finish(self.buffer.at(token.epoch.lane).unwrap().id.number as usize, token);
             }
-            Some(Delivery::Event(Event::Error(record))) => self.pass_to(record),
-            Some(Delivery::Event(Event::EndOfPartition(_))) | None => {}
+            Some(Output::Event(Event::Error(record))) => self.pass_to(record),
+            Some(Output::Event(Event::EndOfPartition(_))) | None => {}
         }
     }
 
@@ -246,14 +248,14 @@ impl World {
         skipped.into_iter().for_each(|token| self.hand_over(first, token));
     }
 
-    /// Only records that have left the log may be passed over on the way to this one.
-    fn pass_to(&mut self, record: Record) {
+    /// Asserts that this record is next, apart from records that have left the log.
+    fn pass_to(&mut self, record: LogRecord) {
         let Partition { polled, log, .. } = &mut self.partitions[record.partition];
         while polled.pop_front_if(|first| *first != record && !log.contains(first)).is_some() {}
         assert_eq!(polled.front(), Some(&record), "a record was lost, repeated or reordered");
     }
 
-    fn hand_over(&mut self, record: Record, token: AckToken) {
+    fn hand_over(&mut self, record: LogRecord, token: AckToken) {
         self.pass_to(record);
         self.partitions[record.partition].polled.pop_front();
         self.held.push((record, token));
@@ -278,17 +280,18 @@ impl World {
         partition.polled.clear();
     }
 
-    /// Runs a diligent application until these partitions are done. The client always serves the sick ones first.
-    fn drain(&mut self, partitions: std::ops::Range<usize>, within: Duration, sick_fail_after: Duration) {
+    /// Runs an application that acknowledges every record, until these partitions are done. The client always serves
+    /// the partitions with hanging downloads first.
+    fn drain(&mut self, partitions: std::ops::Range<usize>, within: Duration, hangs_fail_after: Duration) {
         let deadline = self.now + within;
         while !self.partitions[partitions.clone()].iter().all(|it| it.log.iter().all(|r| r.is_before(it.stored))) {
             assert!(self.now < deadline, "partitions {partitions:?} were not served");
             while self.poll(&[3, 2, 1, 0]) {}
-            let has_ended = |(_, record, since): &(ItemId, Record, Instant)| {
-                record.partition < FIRST_SICK || self.now - *since >= sick_fail_after
+            let has_ended = |(_, record, since): &(ItemId, LogRecord, Instant)| {
+                record.partition < FIRST_HANGING || self.now - *since >= hangs_fail_after
             };
             if let Some(index) = self.downloads.iter().position(has_ended) {
-                self.complete(index, self.downloads[index].1.partition < FIRST_SICK || sick_fail_after.is_zero());
+                self.complete(index, self.downloads[index].1.partition < FIRST_HANGING || hangs_fail_after.is_zero());
             }
             self.take(Step::Next);
             (0..self.held.len()).for_each(|_| self.ack(0));
@@ -312,8 +315,8 @@ proptest! {
         }
 
         world.drain(INLINE..INLINE + 1, STALL_TIMEOUT, Duration::MAX);
-        // Its downloads need the memory that the sick ones hold, and get it in turn.
-        world.drain(0..FIRST_SICK, STALL_TIMEOUT * 100, STALL_TIMEOUT);
+        // Partition 1 needs memory that the hanging downloads hold, and gets it when they time out.
+        world.drain(0..FIRST_HANGING, STALL_TIMEOUT * 100, STALL_TIMEOUT);
         world.drain(0..PARTITIONS, STALL_TIMEOUT * 10, Duration::ZERO);
         world.poll(&[]);
         prop_assert!(world.partitions.iter().all(|partition| !partition.client_paused));

@@ -1,4 +1,4 @@
-//! Which partitions the Kafka client is to have paused. No I/O.
+//! Tracks which partitions the Kafka client should have paused. It does no I/O.
 //!
 //! librdkafka has one pause flag for each partition, which outlives a revoke. The application and the buffer share it.
 
@@ -15,7 +15,7 @@ pub(super) struct Pauses {
     changed: BTreeSet<PartitionId>,
 }
 
-/// To be carried out before the client is polled again.
+/// The pauses and resumes to apply before the client is polled again.
 #[derive(Debug)]
 pub(super) struct Changes {
     pub(super) pause: Vec<PartitionId>,
@@ -23,7 +23,8 @@ pub(super) struct Changes {
 }
 
 impl Pauses {
-    /// The flag is set even if this changes nothing here: a rebalance callback may have set it behind our back.
+    /// Records the application's pause or resume. It is always passed on to the client, because a rebalance callback
+    /// may have changed the client's flag directly.
     pub(super) fn set_by_user(&mut self, id: PartitionId, is_paused: bool) {
         set(&mut self.by_user, &id, is_paused);
         self.changed.insert(id);
@@ -35,7 +36,8 @@ impl Pauses {
         }
     }
 
-    /// A pause does not take on a partition that the client has not heard of yet, so it is repeated.
+    /// Repeats the application's pause for a newly assigned partition, because the client ignores a pause of a
+    /// partition that it does not know yet.
     pub(super) fn assigned(&mut self, id: &PartitionId) {
         self.changed.extend(self.by_user.get(id).cloned());
     }
@@ -60,7 +62,7 @@ impl Pauses {
     }
 }
 
-/// Whether that changed the set.
+/// Inserts or removes `id`. Returns whether the set changed.
 fn set(ids: &mut BTreeSet<PartitionId>, id: &PartitionId, is_member: bool) -> bool {
     if is_member { ids.insert(id.clone()) } else { ids.remove(id) }
 }

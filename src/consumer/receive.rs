@@ -8,27 +8,27 @@ use rdkafka::error::KafkaError;
 
 use super::RecvError;
 use super::ack::Acker;
-use super::buffer::{AckToken, Delivery, Event};
+use super::buffer::{AckToken, Event, Output};
 use super::prefetch::STALL;
 use super::record::Record;
-use super::resolver::{Pending, Stored};
+use super::resolver::{PendingRecord, StoredValue};
 use super::shared::{DoneWhen, Shared, State, closed};
 use crate::telemetry::{self, Direction};
 
 /// A record on its way to the application.
 pub(super) struct Handover {
     pub(super) record: Record,
-    /// If its value came through the store, or has yet to.
-    pub(super) stored: Option<Stored>,
+    /// Set if the value was downloaded from the store, or is still there for a lazy read.
+    pub(super) stored: Option<StoredValue>,
     pub(super) acker: Acker,
 }
 
-type Taken = Result<(Pending, AckToken), RecvError>;
+type Taken = Result<(PendingRecord, AckToken), RecvError>;
 
 impl<C: ConsumerContext + 'static> Shared<C> {
-    /// All state is in `self`, which is what makes this cancel safe.
+    /// Receives one record. This is cancel safe because all its state is in `self`.
     ///
-    /// The caller would like `wanted` records, so that many are read ahead if they are there.
+    /// `wanted` is the size of the caller's batch. That many records are read ahead if they are available.
     pub(super) async fn recv(self: &Arc<Self>, wanted: usize) -> Result<Handover, RecvError> {
         let taken = match self.try_take(Instant::now(), Some(wanted)) {
             Some(taken) => taken,
@@ -41,12 +41,13 @@ impl<C: ConsumerContext + 'static> Shared<C> {
 
     /// Hands over up to `limit` more of the records that have been read ahead. An error is left for the next call.
     ///
-    /// It does not poll: a revoke callback must not find records handed over that the application has yet to see.
+    /// It does not poll, because a revoke callback must not see records as handed over before the application has them.
     pub(super) fn recv_ready(self: &Arc<Self>, limit: usize, mut receive: impl FnMut(Handover)) {
         if !self.driver.is_idle() {
             return;
         }
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let now = Instant::now();
         let mut taken = Vec::with_capacity(limit.min(state.buffer.prefetcher.usage().items));
         while taken.len() < limit && !state.is_closed() && state.buffer.is_record_next() {
             taken.extend(self.next(&mut state, now).and_then(Result::ok));
@@ -59,7 +60,8 @@ impl<C: ConsumerContext + 'static> Shared<C> {
 
     async fn wait(self: &Arc<Self>) -> Taken {
         loop {
-            let (changed, now) = (self.driver.changed().notified(), Instant::now());
+            let changed = self.driver.changed().notified();
+            let now = Instant::now();
             if let Some(taken) = self.try_take(now, None) {
                 return taken;
             }
@@ -71,7 +73,8 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }
     }
 
-    /// Only the first look of a call says how many records are `wanted`, and marks the dropped ones done.
+    /// Takes a record or an error without waiting. `wanted` is set only on the first attempt of a `recv`, which also
+    /// marks the dropped records done.
     fn try_take(self: &Arc<Self>, now: Instant, wanted: Option<usize>) -> Option<Taken> {
         let is_idle = self.driver.is_idle();
         let mut state = self.state.lock();
@@ -91,8 +94,8 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         if state.is_closed() {
             return Some(Err(RecvError::other(closed())));
         }
-        // Another `recv` may be waiting for the room that this frees.
-        let others_may_wait = state.buffer.prefetcher.has_downloads() || !state.buffer.should_read_on();
+        // Another `recv` may be waiting for the capacity that this frees.
+        let others_may_wait = state.buffer.prefetcher.has_downloads() || !state.buffer.should_poll_again();
         let next = self.next(&mut state, now);
         self.start_downloads(&mut state, now);
         drop(state);
@@ -105,16 +108,16 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }))
     }
 
-    fn next(&self, state: &mut State<C>, now: Instant) -> Option<Result<(Pending, AckToken), Event<RecvError>>> {
+    fn next(&self, state: &mut State<C>, now: Instant) -> Option<Result<(PendingRecord, AckToken), Event<RecvError>>> {
         loop {
             match state.buffer.next(now)? {
-                Delivery::Expired(token) => {
+                Output::Expired(token) => {
                     state.finish(token, now);
-                    // There is room again.
+                    // Skipping the record has freed capacity.
                     self.driver.changed().notify_waiters();
                 }
-                Delivery::Event(event) => return Some(Err(event)),
-                Delivery::Record(pending, token) => {
+                Output::Event(event) => return Some(Err(event)),
+                Output::Record(pending, token) => {
                     if matches!(self.done_when, DoneWhen::HandedOver | DoneWhen::Polled) {
                         state.finish(token, now);
                     }
@@ -124,7 +127,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }
     }
 
-    fn hand_over(self: &Arc<Self>, pending: Pending, token: AckToken) -> Handover {
+    fn hand_over(self: &Arc<Self>, pending: PendingRecord, token: AckToken) -> Handover {
         let (record, stored) = self.resolver.restore(pending);
         Handover { record, stored, acker: Acker::new(self.clone(), token, self.done_when) }
     }

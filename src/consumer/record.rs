@@ -1,4 +1,4 @@
-//! A record that has left librdkafka.
+//! A record copied out of librdkafka.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::format::Contents;
 use crate::kafka::headers;
 use crate::store::Chunks;
 
-/// Like an `OwnedMessage`, but it shares its topic's name and can give its payload up.
+/// Like an `OwnedMessage`, but it shares its topic's name, and its payload can be moved out.
 pub(super) struct Record {
     pub(super) topic: Arc<str>,
     pub(super) partition: i32,
@@ -44,7 +44,7 @@ impl Record {
             + headers.as_ref().map_or(0, headers::memory)
     }
 
-    /// A copy of the value, and its size.
+    /// Returns a copy of the value as a stream, and its size.
     pub(super) fn value_as_chunks(&self) -> Option<(Chunks, Option<u64>)> {
         let value = self.contents.value.as_ref()?;
         Some((stream::once(future::ok(value.clone().into())).boxed(), Some(value.len() as u64)))
@@ -56,7 +56,7 @@ impl Record {
     }
 }
 
-/// The position alone: the rest is the user's data, or a reference with a key.
+/// Prints only the position. The rest is the user's data, or a reference that may hold an encryption key.
 impl fmt::Debug for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} [{}] at offset {}", self.topic.escape_debug(), self.partition, self.offset)

@@ -1,4 +1,4 @@
-//! From a record as Kafka carried it to the record as it was sent.
+//! Turns a record as it is in Kafka back into the record that the application sent.
 
 use std::sync::Arc;
 
@@ -25,9 +25,9 @@ pub(super) struct Resolver {
 }
 
 /// A record that has not been handed over.
-pub(super) struct Pending {
+pub(super) struct PendingRecord {
     pub(super) record: Record,
-    /// `None` for a record that is whole.
+    /// `None` for an inline record that needs no unwrapping.
     pub(super) claimed: Option<Box<Claimed>>,
 }
 
@@ -38,27 +38,31 @@ pub(super) struct Claimed {
 }
 
 /// A record's value in the store.
-pub(super) struct Stored {
+pub(super) struct StoredValue {
     claim: Arc<dyn Claim>,
-    /// For a lazy consumer, which has yet to read it.
+    /// The budget for reading the value. Only a lazy consumer has one.
     budget: Option<Budget>,
 }
 
 impl Resolver {
-    pub(super) fn arrival(&self, message: &impl Message, partition: &PartitionId) -> Arrival<Pending, RecvError> {
+    pub(super) fn arrival(&self, message: &impl Message, partition: &PartitionId) -> Arrival<PendingRecord, RecvError> {
         let mut record = Record::copy(message, partition.topic.clone());
         let (claim, download) = match self.claim(&mut record.contents) {
             Ok(None) => (None, Ok(None)),
             Ok(Some(claim)) => (Some(claim.clone()), claim.download_bytes(self.lazy.is_some())),
             Err(error) => (None, Err(error)),
         };
-        let (bytes, download) = (record.memory(), download.map_err(|error| RecvError::unresolved(&record, error)));
+        let bytes = record.memory();
+        let download = download.map_err(|error| RecvError::unresolved(&record, error));
         let claimed = claim.map(|claim| Box::new(Claimed { claim, download: None, downloaded: None }));
-        Arrival { item: Pending { record, claimed }, bytes, download }
+        Arrival { item: PendingRecord { record, claimed }, bytes, download }
     }
 
-    /// Makes the record what its sender made it, so that it is also safe to forward.
-    pub(super) fn restore(&self, Pending { mut record, claimed }: Pending) -> (Record, Option<Stored>) {
+    /// Restores the record that the application sent. The format's headers are removed, so it is also safe to forward.
+    pub(super) fn restore(
+        &self,
+        PendingRecord { mut record, claimed }: PendingRecord,
+    ) -> (Record, Option<StoredValue>) {
         let contents = &mut record.contents;
         let stored = claimed.and_then(|claimed| {
             let Claimed { claim, downloaded, .. } = *claimed;
@@ -67,7 +71,7 @@ impl Resolver {
                 contents.key = key.or(contents.key.take());
                 contents.value = value.or(contents.value.take());
             }
-            claim.is_stored().then(|| Stored { claim, budget: self.lazy.clone() })
+            claim.is_stored().then(|| StoredValue { claim, budget: self.lazy.clone() })
         });
         let size = contents.value.as_ref().map(|value| value.len() as u64).or_else(|| stored.as_ref()?.size());
         let route = if stored.is_some() { Carried::Offloaded } else { Carried::Inline };
@@ -80,7 +84,7 @@ impl Resolver {
         match self.store.reference_in(contents.value.as_deref(), is_marked)? {
             Some(reference) => Ok(Some(Arc::new(Download::new(&self.store, reference)?))),
             None if is_marked => {
-                // A tombstone is one whatever its headers.
+                // A record without a value is a tombstone, even if it has the marker header.
                 contents.headers = headers::without(contents.headers.take(), MARKER);
                 Ok(None)
             }
@@ -89,7 +93,7 @@ impl Resolver {
     }
 }
 
-impl Item for Pending {
+impl Item for PendingRecord {
     fn cancel_download(&mut self) {
         if let Some(claimed) = &mut self.claimed {
             claimed.download = None;
@@ -98,7 +102,7 @@ impl Item for Pending {
     }
 }
 
-impl Stored {
+impl StoredValue {
     pub(super) fn reference(&self) -> Option<&Reference> {
         self.claim.reference()
     }
@@ -107,7 +111,7 @@ impl Stored {
         self.reference().map(Reference::size)
     }
 
-    /// `None` if the value has been downloaded already.
+    /// Streams the value. Returns `None` if it has been downloaded already.
     pub(super) fn chunks(&self) -> Option<Chunks> {
         self.claim.chunks(self.budget.clone()?)
     }

@@ -1,6 +1,6 @@
-//! What a consumer's calls, downloads and messages share.
+//! The state that a consumer's calls, downloads and messages share.
 //!
-//! There is one lock, around [`State`]. It is held for a moment at a time, and never across a poll or a callback.
+//! One lock guards [`State`]. It is held briefly, and never across a poll or a callback.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,15 +8,15 @@ use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
+use rdkafka::consumer::{ConsumerContext, StreamConsumer};
 use tokio::runtime::Handle;
 
 use super::RecvError;
 use super::buffer::{AckToken, AssignmentEpoch, Buffer, PartitionId};
 use super::driver::Driver;
 use super::lookup::Lookups;
-use super::resolver::{Pending, Resolver};
-use crate::kafka::offsets::{OffsetStore, Position};
+use super::resolver::{PendingRecord, Resolver};
+use crate::kafka::offsets::{OffsetAndEpoch, OffsetStore};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Shared<C: ConsumerContext + 'static> {
@@ -33,16 +33,19 @@ pub(super) struct Shared<C: ConsumerContext + 'static> {
 }
 
 pub(super) struct State<C: ConsumerContext + 'static> {
-    pub(super) buffer: Buffer<Pending, RecvError>,
+    pub(super) buffer: Buffer<PendingRecord, RecvError>,
     /// The records that count as done at the next `recv`.
     pub(super) dropped: Vec<AckToken>,
     /// Whether the application marks records done here, and not just in its transactions.
     pub(super) has_acknowledged: bool,
-    /// By lane. `None` if librdkafka stores offsets by itself. They come before the client, to be dropped first.
-    offset_stores: Option<Vec<Option<(AssignmentEpoch, OffsetStore)>>>,
+    /// Indexed by lane. `None` if librdkafka stores offsets by itself.
+    offset_stores: Option<Vec<Option<EpochOffsetStore<C>>>>,
     /// Taken on close.
     client: Option<Arc<StreamConsumer<C>>>,
 }
+
+/// An offset store, and the assignment epoch that it was made for.
+type EpochOffsetStore<C> = (AssignmentEpoch, OffsetStore<C>);
 
 /// When a record counts as done, besides when it is acknowledged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,9 +63,10 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         self.state.lock().client.clone().ok_or_else(closed)
     }
 
-    /// Changes the state from outside `recv`, and lets every waiting `recv` look again.
+    /// Changes the state from outside `recv`, and wakes every waiting `recv`.
     pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State<C>, Instant) -> T) -> T {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let now = Instant::now();
         let result = change(&mut state, now);
         self.start_downloads(&mut state, now);
         drop(state);
@@ -70,7 +74,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         result
     }
 
-    /// Ends the downloads and every `recv`, and gives the client up. Messages may keep the rest for longer.
+    /// Ends the downloads and every `recv`, and returns the client. Messages may keep the rest of the state alive.
     pub(super) fn close(self: &Arc<Self>) -> Option<Arc<StreamConsumer<C>>> {
         let client = self.change(|state, _| {
             state.assign(&BTreeSet::new());
@@ -83,12 +87,17 @@ impl<C: ConsumerContext + 'static> Shared<C> {
 }
 
 impl<C: ConsumerContext + 'static> State<C> {
-    pub(super) fn new(client: Arc<StreamConsumer<C>>, buffer: Buffer<Pending, RecvError>, done_when: DoneWhen) -> Self {
+    pub(super) fn new(
+        client: Arc<StreamConsumer<C>>,
+        buffer: Buffer<PendingRecord, RecvError>,
+        done_when: DoneWhen,
+    ) -> Self {
         let offset_stores = (done_when != DoneWhen::Polled).then(Vec::new);
         Self { buffer, dropped: Vec::new(), has_acknowledged: false, offset_stores, client: Some(client) }
     }
 
-    /// What was read ahead has been dropped then, so whatever a late poll brings would come after a gap.
+    /// Returns whether the consumer is closed. Closing discards the records read ahead, so a record from a later poll
+    /// would follow a gap and must not be handed over.
     pub(super) fn is_closed(&self) -> bool {
         self.client.is_none()
     }
@@ -111,7 +120,7 @@ impl<C: ConsumerContext + 'static> State<C> {
         }
     }
 
-    /// A run of one partition's records is stored once.
+    /// Marks the dropped records done. Consecutive records of one partition store its offset only once.
     pub(super) fn finish_dropped(&mut self, now: Instant) {
         let mut dropped = std::mem::take(&mut self.dropped);
         for run in dropped.chunk_by(|a, b| a.epoch == b.epoch) {
@@ -123,17 +132,17 @@ impl<C: ConsumerContext + 'static> State<C> {
         self.dropped = dropped;
     }
 
-    /// It runs under the lock, which keeps a partition's stored offsets in order.
-    pub(super) fn store(&mut self, epoch: AssignmentEpoch, position: Position) {
+    /// Stores a partition's offset. This runs under the lock, which keeps the stored offsets in order.
+    pub(super) fn store(&mut self, epoch: AssignmentEpoch, position: OffsetAndEpoch) {
         let (Some(client), Some(stores)) = (&self.client, &mut self.offset_stores) else { return };
         stores.resize_with(stores.len().max(epoch.lane + 1), || None);
         let Some(partition) = self.buffer.partition_mut(epoch) else { return };
         let store = &mut stores[epoch.lane];
         store.take_if(|(of, _)| *of != epoch);
-        let (_, store) =
-            store.get_or_insert_with(|| (epoch, OffsetStore::new(&partition.id.topic, partition.id.number)));
+        let (_, store) = store
+            .get_or_insert_with(|| (epoch, OffsetStore::new(client.clone(), &partition.id.topic, partition.id.number)));
         // This fails only for a partition that is being revoked.
-        store.store(client.client(), position);
+        store.store(position);
     }
 }
 

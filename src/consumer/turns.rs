@@ -1,7 +1,8 @@
-//! Taking turns at something that may be in use for long, without ever waiting for it.
+//! Exclusive access to the Kafka client, without ever blocking on it.
 //!
-//! A poll of the Kafka client runs the user's callbacks, which may wait for anything. So the client is moved out from
-//! under the lock for a turn. Whoever finds it gone leaves a request, which is served before that turn ends.
+//! A poll runs the user's callbacks, which may block on anything. So a thread moves the client out of the mutex while
+//! it uses it, which is called a *turn*. A thread that finds the client gone queues a request, and the request is
+//! served before that turn ends.
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
@@ -22,18 +23,19 @@ impl<T> Lock<T> for parking_lot::Mutex<T> {
     }
 }
 
-/// `T` is what is taken in turn, and `R` a request to whoever has it.
+/// Gives out the value `T` to one thread at a time. `R` is a request to the thread that has it.
 pub(super) struct Turns<T, R, L = parking_lot::Mutex<Slot<T, R>>>(L, PhantomData<fn(T, R)>);
 
 pub(super) struct Slot<T, R> {
     value: Option<T>,
     requests: VecDeque<R>,
-    /// Somebody has found the value gone, and has to be woken when it is back.
+    /// A caller found the value gone, and must be woken when it is back.
     is_missed: bool,
     is_closed: bool,
 }
 
-/// Dropped without [`end`](Self::end), as in a panic, it leaves the requests to the next turn.
+/// Exclusive use of the value. If it is dropped without [`end`](Self::end), as in a panic, the next turn serves the
+/// queued requests.
 pub(super) struct Turn<'a, T, R, L: Lock<Slot<T, R>> = parking_lot::Mutex<Slot<T, R>>> {
     turns: &'a Turns<T, R, L>,
     value: Option<T>,
@@ -51,12 +53,13 @@ impl<T, R, L: Lock<Slot<T, R>>> Turns<T, R, L> {
         self.request_and_take(None)
     }
 
-    /// Leaves a request. If that gives a turn, the caller is the one to serve it.
+    /// Queues a request. If this returns a turn, the caller must serve the request itself.
     pub(super) fn request(&self, request: R) -> Option<Turn<'_, T, R, L>> {
         self.request_and_take(Some(request))
     }
 
-    /// Whether no turn is under way and no request waits. If one is, the end of that turn reports this call as missed.
+    /// Returns whether no turn is running and no request is queued. If a turn is running, its [`Turn::end`] reports
+    /// that a caller is waiting.
     pub(super) fn is_idle(&self) -> bool {
         self.0.with(|slot| {
             slot.is_missed |= slot.value.is_none();
@@ -91,7 +94,8 @@ impl<T, R, L: Lock<Slot<T, R>>> Turn<'_, T, R, L> {
         self.turns.0.with(|slot| slot.requests.pop_front())
     }
 
-    /// Serves requests until there is none, and gives the value back in that same moment. Whether it was missed.
+    /// Serves the queued requests, and puts the value back under the same lock that finds the queue empty. Returns
+    /// whether a caller found the value gone and must be woken.
     pub(super) fn end(mut self, mut serve: impl FnMut(R)) -> bool {
         loop {
             let next = self.turns.0.with(|slot| {

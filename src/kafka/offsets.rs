@@ -3,41 +3,49 @@
 //! Without its epoch, a committed offset cannot be checked for a truncation of the log.
 
 use std::ffi::CString;
+use std::sync::Arc;
 
 use rdkafka::bindings as sys;
 use rdkafka::client::{Client, ClientContext};
+use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Offset, TopicPartitionList};
 
 pub(crate) const NO_LEADER_EPOCH: i32 = -1;
 
-/// Where to read on from, and the leader epoch of the record before that.
+/// The next offset to read, and the leader epoch of the record before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Position {
+pub(crate) struct OffsetAndEpoch {
     pub(crate) offset: i64,
     pub(crate) leader_epoch: i32,
 }
 
-/// Stores one partition's offsets. It must be dropped before the client that it is used with.
+/// Stores one partition's offsets.
 ///
-/// The list remembers its partition. rdkafka's `store_offset` searches all topics for it each time, under a lock.
-pub(crate) struct OffsetStore(TopicPartitionList);
+/// The list caches librdkafka's handle to the partition. rdkafka's `store_offset` searches all topics for it on every
+/// call, under a lock.
+pub(crate) struct OffsetStore<C: ConsumerContext + 'static> {
+    /// Declared first, so that the cached handle is released before its client is destroyed.
+    list: TopicPartitionList,
+    consumer: Arc<StreamConsumer<C>>,
+}
 
-impl OffsetStore {
-    pub(crate) fn new(topic: &str, partition: i32) -> Self {
+impl<C: ConsumerContext + 'static> OffsetStore<C> {
+    pub(crate) fn new(consumer: Arc<StreamConsumer<C>>, topic: &str, partition: i32) -> Self {
         let mut list = TopicPartitionList::with_capacity(1);
         list.add_partition(topic, partition);
-        Self(list)
+        Self { list, consumer }
     }
 
-    pub(crate) fn store(&mut self, client: &Client<impl ClientContext>, position: Position) -> Code {
-        // SAFETY: the client is live. The list is borrowed mutably, and has one element.
+    pub(crate) fn store(&mut self, position: OffsetAndEpoch) -> Code {
+        // SAFETY: the list is borrowed mutably and has exactly one element. The partition handle that librdkafka caches
+        // in it belongs to `self.consumer`, which outlives the list.
         unsafe {
-            let element = (*self.0.ptr()).elems;
+            let element = (*self.list.ptr()).elems;
             (*element).offset = position.offset;
             sys::rd_kafka_topic_partition_set_leader_epoch(element, position.leader_epoch);
-            sys::rd_kafka_offsets_store(client.native_ptr(), self.0.ptr()).into()
+            sys::rd_kafka_offsets_store(self.consumer.client().native_ptr(), self.list.ptr()).into()
         }
     }
 }
@@ -46,10 +54,10 @@ pub(crate) fn add_position(
     list: &mut TopicPartitionList,
     topic: &str,
     partition: i32,
-    at: Position,
+    at: OffsetAndEpoch,
 ) -> KafkaResult<()> {
     list.add_partition(topic, partition).set_offset(Offset::Offset(at.offset))?;
-    // SAFETY: the list is borrowed mutably, and its last element has just been added.
+    // SAFETY: the list is borrowed mutably, and an element has just been appended, so `count() - 1` is in bounds.
     unsafe {
         sys::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(list.count() - 1), at.leader_epoch)
     };
@@ -57,14 +65,16 @@ pub(crate) fn add_position(
 }
 
 pub(crate) fn leader_epoch(message: &BorrowedMessage<'_>) -> i32 {
-    // SAFETY: the message is live.
+    // SAFETY: the borrow keeps the message alive, and the call only reads it.
     unsafe { sys::rd_kafka_message_leader_epoch(message.ptr()) }
 }
 
-/// The partition's end as of the last fetch, without asking a broker.
+/// Returns the partition's high watermark as of the last fetch, without asking a broker.
 pub(crate) fn cached_high_watermark(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> Option<i64> {
-    let (topic, mut low, mut high) = (CString::new(topic).ok()?, -1, -1);
-    // SAFETY: the client and the name are live, and the two numbers are only written.
+    let topic = CString::new(topic).ok()?;
+    let mut low = -1;
+    let mut high = -1;
+    // SAFETY: the client, the C string and the two integers all outlive the call, which keeps no pointer to them.
     unsafe { sys::rd_kafka_get_watermark_offsets(client.native_ptr(), topic.as_ptr(), partition, &mut low, &mut high) };
     (high >= 0).then_some(high)
 }

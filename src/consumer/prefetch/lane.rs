@@ -1,4 +1,4 @@
-//! One queue of items that are handed over in order, and what they count against the budget.
+//! A lane: one queue of items that are handed over in order, and their share of the budget.
 
 use std::collections::VecDeque;
 use std::ops::{AddAssign, SubAssign};
@@ -8,21 +8,21 @@ use super::{Item, STALL};
 
 pub(super) struct Lane<T, E> {
     pub(super) queue: VecDeque<Entry<T, E>>,
-    /// The sequence numbers of the entries that wait for room to download, in order.
+    /// The sequence numbers of the entries whose download has yet to start, in order.
     pub(super) waiting: VecDeque<u64>,
     pub(super) usage: Usage,
-    /// Since when the first entry has not been ready.
+    /// When the lane began to wait for its first entry.
     pub(super) unready_since: Option<Instant>,
     /// Set while the first entry is one whose failure has been reported.
     pub(super) blocked: Option<Blocked<E>>,
     pub(super) is_suspended: bool,
-    /// Its last item was late or failed, so it does not overtake a lane that waits for room.
+    /// Its last download was slow or failed, so it may not overtake a lane that waits for capacity.
     pub(super) is_slow: bool,
-    /// It had to give up its downloads, and starts no more than the first entry's until that has gone.
+    /// Its later downloads were cancelled to free memory. Until the first entry leaves, only that entry may download.
     pub(super) is_evicted: bool,
     /// Which of the prefetcher's lists it is in.
     pub(super) is_listed_as_ready: bool,
-    pub(super) is_listed_for_room: bool,
+    pub(super) is_listed_for_read_ahead: bool,
 }
 
 pub(super) struct Blocked<E> {
@@ -36,17 +36,18 @@ pub(super) struct Entry<T, E> {
     pub(super) item: T,
     pub(super) status: Status<E>,
     pub(super) item_bytes: usize,
-    /// What its download is charged, if it has one.
+    /// The bytes charged to the budget for its download, if it needs one.
     pub(super) download_bytes: Option<usize>,
 }
 
 pub(super) enum Status<E> {
-    WaitingForRoom,
+    WaitingForCapacity,
     Downloading,
     Ready,
-    /// Nobody needs it any more.
+    /// The item is to be skipped.
     Expired,
-    /// It keeps its room until it is reported, so that a store that is down is asked for no more than would fit.
+    /// The entry keeps its memory reserved until the failure is reported. That limits the requests to a store that is
+    /// down.
     Failed(E),
     Reported,
 }
@@ -55,7 +56,7 @@ pub(super) enum Status<E> {
 pub(crate) struct Usage {
     pub(crate) items: usize,
     pub(crate) item_bytes: usize,
-    /// The entries that hold room for a payload, and that room.
+    /// How many entries have memory reserved for a payload, and how many bytes that is.
     pub(crate) downloads: usize,
     pub(crate) download_bytes: usize,
     pub(crate) running: usize,
@@ -73,7 +74,7 @@ impl<T: Item, E> Lane<T, E> {
             is_slow: false,
             is_evicted: false,
             is_listed_as_ready: false,
-            is_listed_for_room: false,
+            is_listed_for_read_ahead: false,
         }
     }
 
@@ -81,18 +82,19 @@ impl<T: Item, E> Lane<T, E> {
         self.queue.binary_search_by_key(&sequence, |entry| entry.sequence).ok()
     }
 
-    /// Whether the first entry can be handed over or reported.
-    pub(super) fn has_news(&self) -> bool {
-        let is_news = |entry: &Entry<T, E>| matches!(entry.status, Status::Ready | Status::Expired | Status::Failed(_));
-        !self.is_suspended && self.queue.front().is_some_and(is_news)
+    /// Returns whether the first entry can be handed over, or its failure reported.
+    pub(super) fn has_output(&self) -> bool {
+        let is_output =
+            |entry: &Entry<T, E>| matches!(entry.status, Status::Ready | Status::Expired | Status::Failed(_));
+        !self.is_suspended && self.queue.front().is_some_and(is_output)
     }
 
-    pub(super) fn first_needs_room(&self) -> bool {
-        !self.is_suspended && self.queue.front().is_some_and(|entry| matches!(entry.status, Status::WaitingForRoom))
+    pub(super) fn first_needs_capacity(&self) -> bool {
+        !self.is_suspended && self.queue.front().is_some_and(|entry| matches!(entry.status, Status::WaitingForCapacity))
     }
 
     pub(super) fn may_read_ahead(&self) -> bool {
-        !(self.is_suspended || self.is_evicted || self.blocked.is_some() || self.first_needs_room())
+        !(self.is_suspended || self.is_evicted || self.blocked.is_some() || self.first_needs_capacity())
     }
 
     pub(super) fn is_stalled(&self, now: Instant) -> bool {
@@ -110,7 +112,7 @@ impl<T: Item, E> Lane<T, E> {
         }
     }
 
-    /// Gives back the room of downloads from the entry at `from` on, newest first, until `is_enough`.
+    /// Cancels the downloads of the entries from index `from` on, newest first, until `is_enough` returns true.
     pub(super) fn cancel_downloads(&mut self, from: usize, total: &mut Usage, is_enough: impl Fn(&Usage) -> bool) {
         let started = self.waiting.iter().find_map(|sequence| self.index_of(*sequence).filter(|index| *index >= from));
         for index in (from..started.unwrap_or(self.queue.len())).rev() {
@@ -119,27 +121,27 @@ impl<T: Item, E> Lane<T, E> {
             }
             if self.queue[index].usage().downloads > 0 {
                 self.queue[index].item.cancel_download();
-                self.wait_for_room(index, total);
+                self.wait_for_capacity(index, total);
             }
         }
     }
 
-    pub(super) fn wait_for_room(&mut self, index: usize, total: &mut Usage) {
+    pub(super) fn wait_for_capacity(&mut self, index: usize, total: &mut Usage) {
         let sequence = self.queue[index].sequence;
         self.waiting.insert(self.waiting.partition_point(|earlier| *earlier < sequence), sequence);
-        self.set(index, Status::WaitingForRoom, total);
+        self.set(index, Status::WaitingForCapacity, total);
     }
 }
 
 impl<T, E> Entry<T, E> {
     pub(super) fn usage(&self) -> Usage {
-        let holds_room = matches!(self.status, Status::Downloading | Status::Ready | Status::Failed(_));
-        let room = self.download_bytes.filter(|_| holds_room);
+        let holds_memory = matches!(self.status, Status::Downloading | Status::Ready | Status::Failed(_));
+        let reserved = self.download_bytes.filter(|_| holds_memory);
         Usage {
             items: 1,
             item_bytes: self.item_bytes,
-            downloads: room.is_some().into(),
-            download_bytes: room.unwrap_or(0),
+            downloads: reserved.is_some().into(),
+            download_bytes: reserved.unwrap_or(0),
             running: matches!(self.status, Status::Downloading).into(),
         }
     }

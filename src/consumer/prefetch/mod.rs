@@ -1,10 +1,12 @@
-//! Downloads that run ahead under a budget, and items that come out in order. No I/O, no clock, and no Kafka.
+//! Schedules downloads ahead of the application within a budget, and returns the items in order. It does no I/O, reads
+//! no clock, and knows nothing of Kafka.
 //!
-//! Items go through *lanes*. Each lane keeps its order, and one that is slow may not take the room of the others.
-//! This file follows an item through its lane, and `room` decides which download starts next.
+//! Items are queued in *lanes*, and the consumer uses one lane for each partition. Each lane keeps its order, and a
+//! slow lane may not use up the others' capacity: their memory and their concurrent downloads. This file follows an
+//! item through its lane, and `schedule` decides which download starts next.
 
 mod lane;
-mod room;
+mod schedule;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -19,26 +21,26 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 pub(crate) trait Item {
-    /// Stops the item's download, and frees what it has brought.
+    /// Cancels the item's download, and frees what it has downloaded.
     fn cancel_download(&mut self);
 }
 
-/// Lanes are numbered by the caller, from zero.
+/// The lanes and their shared budget. The caller numbers the lanes, from zero.
 pub(crate) struct Prefetcher<T, E> {
     limits: Limits,
     usage: Usage,
     lanes: Vec<Lane<T, E>>,
     next_sequence: u64,
-    /// Lanes that may have something to hand over, which take turns.
+    /// Lanes that may have something to hand over. They are served round-robin.
     ready: VecDeque<usize>,
-    /// Lanes whose first item waits for room, oldest first.
+    /// Lanes whose first item waits for capacity, oldest first.
     first_items: VecDeque<usize>,
-    /// Lanes with later items that wait for room, which take turns.
+    /// Lanes with later items that wait for capacity. They are served round-robin.
     read_ahead: VecDeque<usize>,
     retries: BinaryHeap<Reverse<(Instant, usize)>>,
-    /// Room has been freed or asked for since downloads were last started.
-    is_unsettled: bool,
-    /// When to look again whether a lane has stalled, while another waits for its room.
+    /// Capacity has been freed or requested since downloads were last started.
+    needs_scheduling: bool,
+    /// When to check again for stalled lanes, while a first item waits for capacity.
     recheck_at: Option<Instant>,
 }
 
@@ -49,7 +51,7 @@ pub(crate) struct Limits {
     pub(crate) concurrency: usize,
 }
 
-/// Names an item. No number is used twice.
+/// Identifies an item. Sequence numbers are never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ItemId {
     pub(crate) lane: usize,
@@ -87,7 +89,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
             first_items: VecDeque::new(),
             read_ahead: VecDeque::new(),
             retries: BinaryHeap::new(),
-            is_unsettled: false,
+            needs_scheduling: false,
             recheck_at: None,
         }
     }
@@ -99,13 +101,13 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         for list in [&mut self.ready, &mut self.first_items, &mut self.read_ahead] {
             list.retain(|listed| *listed != lane);
         }
-        self.is_unsettled = true;
+        self.needs_scheduling = true;
     }
 
     pub(crate) fn push(&mut self, number: usize, Arrival { item, bytes, download }: Arrival<T, E>, now: Instant) {
         let (status, download_bytes) = match download {
             Ok(None) => (Status::Ready, None),
-            Ok(Some(bytes)) => (Status::WaitingForRoom, Some(self.charge(bytes))),
+            Ok(Some(bytes)) => (Status::WaitingForCapacity, Some(self.charge(bytes))),
             Err(error) => (Status::Failed(error), None),
         };
         let entry = Entry { sequence: self.next_sequence, item, status, item_bytes: bytes, download_bytes };
@@ -132,17 +134,17 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
             Outcome::Failed(error) => Status::Failed(error),
         };
         lane.set(index, status, &mut self.usage);
-        self.is_unsettled = true;
+        self.needs_scheduling = true;
         self.list_as_ready(id.lane);
     }
 
-    /// What the application is to hear of next, and from which lane.
+    /// Takes the next item or failure for the application, with its lane's number.
     pub(crate) fn next(&mut self, now: Instant) -> Option<(usize, Next<T, E>)> {
         loop {
             let number = self.ready.pop_front()?;
             let lane = &mut self.lanes[number];
             lane.is_listed_as_ready = false;
-            let next = match &lane.queue.front().filter(|_| lane.has_news()).map(|first| &first.status) {
+            let next = match &lane.queue.front().filter(|_| lane.has_output()).map(|first| &first.status) {
                 None => continue,
                 Some(Status::Failed(error)) => Next::Failed(error.clone()),
                 Some(Status::Expired) => Next::Expired(self.pop(number, now)?),
@@ -165,14 +167,15 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
             lane.is_slow = lane.is_stalled(now);
             lane.waiting.pop_front_if(|sequence| *sequence == entry.sequence);
         }
-        (lane.blocked, lane.is_evicted) = (None, false);
-        self.is_unsettled |= entry.download_bytes.is_some() || !self.first_items.is_empty();
+        lane.blocked = None;
+        lane.is_evicted = false;
+        self.needs_scheduling |= entry.download_bytes.is_some() || !self.first_items.is_empty();
         self.first_has_changed(number, now);
         self.list_for_read_ahead(number);
         Some(entry.item)
     }
 
-    /// Drops the lane's last items, for as long as `is_void` holds.
+    /// Drops items from the back of the lane while `is_void` returns true.
     pub(crate) fn truncate(&mut self, number: usize, is_void: impl Fn(&T) -> bool) {
         let lane = &mut self.lanes[number];
         while let Some(entry) = lane.queue.pop_back_if(|entry| is_void(&entry.item)) {
@@ -181,12 +184,15 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
             lane.waiting.pop_back_if(|sequence| *sequence == entry.sequence);
         }
         if lane.queue.is_empty() {
-            (lane.blocked, lane.unready_since, lane.is_evicted) = (None, None, false);
+            lane.blocked = None;
+            lane.unready_since = None;
+            lane.is_evicted = false;
         }
-        self.is_unsettled = true;
+        self.needs_scheduling = true;
     }
 
-    /// A suspended lane keeps its items, holds no room for payloads, and hands nothing over.
+    /// Suspends or resumes a lane. A suspended lane keeps its items, reserves no memory for payloads, and hands nothing
+    /// over.
     pub(crate) fn set_suspended(&mut self, number: usize, is_suspended: bool, now: Instant) {
         let lane = &mut self.lanes[number];
         if std::mem::replace(&mut lane.is_suspended, is_suspended) == is_suspended {
@@ -195,7 +201,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         if is_suspended {
             lane.cancel_downloads(0, &mut self.usage, |_| false);
         }
-        self.is_unsettled = true;
+        self.needs_scheduling = true;
         self.first_has_changed(number, now);
         self.list_for_read_ahead(number);
     }
@@ -204,19 +210,19 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.usage
     }
 
-    /// Whether a download is under way, or waits for room.
+    /// Returns whether any download has memory reserved or is waiting for it.
     pub(crate) fn has_downloads(&self) -> bool {
         self.usage.downloads > 0 || !self.first_items.is_empty() || !self.read_ahead.is_empty()
     }
 
-    /// Whether the lane whose turn it is has something to hand over.
-    pub(crate) fn has_news(&self) -> bool {
-        self.ready.front().is_some_and(|lane| self.lanes[*lane].has_news())
+    /// Returns whether the next lane to be served has something to hand over.
+    pub(crate) fn has_output(&self) -> bool {
+        self.ready.front().is_some_and(|lane| self.lanes[*lane].has_output())
     }
 
-    /// Whether [`next`](Self::next) is sure to give an item that is ready.
+    /// Returns whether [`next`](Self::next) is certain to return an item that is ready.
     pub(crate) fn is_ready_next(&self) -> bool {
-        self.has_news() && matches!(self.lanes[self.ready[0]].queue[0].status, Status::Ready)
+        self.has_output() && matches!(self.lanes[self.ready[0]].queue[0].status, Status::Ready)
     }
 
     pub(crate) fn first(&self, lane: usize) -> Option<&T> {
@@ -227,15 +233,15 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         Some(&mut self.lanes[lane].queue.back_mut()?.item)
     }
 
-    /// The latest error of the item that blocks the lane.
+    /// Returns the latest error of the item that blocks the lane.
     pub(crate) fn blocked_by(&self, lane: usize) -> Option<&E> {
         Some(&self.lanes[lane].blocked.as_ref()?.error)
     }
 
-    /// Since when the lane's first item has not been ready, unless it is by now.
+    /// Returns when the lane began to wait for its first item, or `None` if that item is ready now.
     pub(crate) fn unready_since(&self, lane: usize) -> Option<Instant> {
         let lane = &self.lanes[lane];
-        lane.unready_since.filter(|_| lane.blocked.is_some() || !lane.has_news())
+        lane.unready_since.filter(|_| lane.blocked.is_some() || !lane.has_output())
     }
 
     fn block(&mut self, number: usize, error: E, now: Instant) {
@@ -247,23 +253,23 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         lane.unready_since.get_or_insert(now);
         lane.set(0, Status::Reported, &mut self.usage);
         self.retries.push(Reverse((retry_at, number)));
-        self.is_unsettled = true;
+        self.needs_scheduling = true;
     }
 
     fn first_has_changed(&mut self, number: usize, now: Instant) {
         let lane = &mut self.lanes[number];
         if lane.blocked.is_none() {
-            lane.unready_since = (!lane.queue.is_empty() && !lane.has_news()).then_some(now);
+            lane.unready_since = (!lane.queue.is_empty() && !lane.has_output()).then_some(now);
         }
-        if lane.first_needs_room() {
-            self.list_for_room(number);
+        if lane.first_needs_capacity() {
+            self.list_first_item(number);
         }
         self.list_as_ready(number);
     }
 
     fn list_as_ready(&mut self, number: usize) {
         let lane = &mut self.lanes[number];
-        if !lane.is_listed_as_ready && lane.has_news() {
+        if !lane.is_listed_as_ready && lane.has_output() {
             lane.is_listed_as_ready = true;
             self.ready.push_back(number);
         }

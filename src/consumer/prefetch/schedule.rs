@@ -1,4 +1,4 @@
-//! Sharing the budget among the lanes.
+//! Shares the budget among the lanes, and chooses which downloads start.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -8,10 +8,11 @@ use super::lane::{Status, Usage};
 use super::{Item, ItemId, Limits, Prefetcher, STALL};
 
 impl<T: Item, E: Clone> Prefetcher<T, E> {
-    /// Starts the downloads that have room: each lane's first item before any later one, and the lanes in turn.
+    /// Starts the downloads that fit the limits. Each lane's first item goes before any later item, and the lanes take
+    /// turns.
     pub(crate) fn start_downloads(&mut self, now: Instant, mut start: impl FnMut(ItemId, &mut T)) {
         self.retry_due(now);
-        if !std::mem::take(&mut self.is_unsettled) && self.recheck_at.is_none_or(|due| now < due) {
+        if !std::mem::take(&mut self.needs_scheduling) && self.recheck_at.is_none_or(|due| now < due) {
             return;
         }
         let may_read_ahead = self.start_first_items(now, &mut start);
@@ -21,16 +22,18 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         }
     }
 
-    /// When [`start_downloads`](Self::start_downloads) next has work, if nothing else happens.
+    /// Returns when [`start_downloads`](Self::start_downloads) next has work, if nothing else happens first.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.retries.peek().map(|Reverse((due, _))| *due).into_iter().chain(self.recheck_at).min()
     }
 
-    /// Whether a lane's items take more than `1 / divisor` of the room for items that is still free.
+    /// Returns whether a lane's items use more than `1 / divisor` of the item capacity that is still free.
     ///
-    /// With a divisor of 1, a lane stops at half of what the others have left, so there is always some for the next.
+    /// With a divisor of 1, a lane stops at half of what the other lanes leave free, so some is always left for another
+    /// lane.
     pub(crate) fn exceeds_share(&self, lane: usize, divisor: usize) -> bool {
-        let (own, Limits { bytes, items, .. }) = (self.lanes[lane].usage, self.limits);
+        let own = self.lanes[lane].usage;
+        let Limits { bytes, items, .. } = self.limits;
         // Half of the bytes are for downloads alone.
         let free_bytes =
             bytes.saturating_sub(self.usage.bytes()).min((bytes / 2).saturating_sub(self.usage.item_bytes));
@@ -42,28 +45,30 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.usage.items >= self.limits.items || self.usage.bytes() >= self.limits.bytes
     }
 
-    /// A payload that is larger than the budget still leaves an eighth of it to the others.
+    /// Returns the bytes to charge for a download. The cap leaves an eighth of the budget to other items, however large
+    /// the payload is.
     pub(super) fn charge(&self, download_bytes: usize) -> usize {
         download_bytes.min(self.limits.bytes - self.limits.bytes / 8)
     }
 
-    pub(super) fn list_for_room(&mut self, number: usize) {
+    pub(super) fn list_first_item(&mut self, number: usize) {
         if !self.first_items.contains(&number) {
             self.first_items.push_back(number);
         }
-        self.is_unsettled = true;
+        self.needs_scheduling = true;
     }
 
     pub(super) fn list_for_read_ahead(&mut self, number: usize) {
         let lane = &mut self.lanes[number];
-        if !lane.waiting.is_empty() && !lane.is_listed_for_room && lane.may_read_ahead() {
-            lane.is_listed_for_room = true;
+        if !lane.waiting.is_empty() && !lane.is_listed_for_read_ahead && lane.may_read_ahead() {
+            lane.is_listed_for_read_ahead = true;
             self.read_ahead.push_back(number);
-            self.is_unsettled = true;
+            self.needs_scheduling = true;
         }
     }
 
-    /// A blocked lane keeps its later downloads until its first retry, so an application that skips at once loses none.
+    /// Retries the failed items that are due. A blocked lane keeps its later downloads until its first retry, so an
+    /// application that skips at once does not download them twice.
     fn retry_due(&mut self, now: Instant) {
         while let Some(&Reverse((due, number))) = self.retries.peek().filter(|Reverse((due, _))| *due <= now) {
             self.retries.pop();
@@ -75,26 +80,29 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
             }
             lane.cancel_downloads(1, &mut self.usage, |_| false);
             match lane.queue[0].download_bytes {
-                Some(_) => lane.wait_for_room(0, &mut self.usage),
+                Some(_) => lane.wait_for_capacity(0, &mut self.usage),
                 None => lane.set(0, Status::Failed(error), &mut self.usage),
             }
             self.first_has_changed(number, now);
         }
     }
 
-    /// Room goes to the oldest request, and all behind it wait. Only while a stalled lane holds room may they overtake.
+    /// Starts first items, oldest request first. If one does not fit, those behind it wait, unless a stalled lane has a
+    /// download running.
     ///
-    /// Whether later items may start too.
+    /// Returns whether later items may start too.
     fn start_first_items(&mut self, now: Instant, start: &mut impl FnMut(ItemId, &mut T)) -> bool {
-        let (mut overtaken, mut stalled, mut may_overtake) = (VecDeque::new(), None, true);
+        let mut overtaken = VecDeque::new();
+        let mut stalled = None;
+        let mut may_overtake = true;
         while may_overtake && let Some(number) = self.first_items.pop_front() {
             let lane = &self.lanes[number];
-            if !lane.first_needs_room() {
+            if !lane.first_needs_capacity() {
                 continue;
             }
-            let (bytes, has_to_wait) =
-                (lane.queue[0].download_bytes.unwrap_or(0), lane.is_slow && !overtaken.is_empty());
-            if !has_to_wait && self.make_room(bytes, now, &mut stalled) {
+            let bytes = lane.queue[0].download_bytes.unwrap_or(0);
+            let has_to_wait = lane.is_slow && !overtaken.is_empty();
+            if !has_to_wait && self.make_capacity(bytes, now, &mut stalled) {
                 self.start_next(number, start);
                 self.list_for_read_ahead(number);
             } else {
@@ -107,17 +115,19 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         may_overtake
     }
 
-    /// Takes room from the later items of stalled lanes if it has to. `stalled` caches which lanes those are.
-    fn make_room(&mut self, bytes: usize, now: Instant, stalled: &mut Option<Vec<usize>>) -> bool {
+    /// Returns whether a download fits, after cancelling later downloads of stalled lanes if necessary. `stalled`
+    /// caches which lanes those are.
+    fn make_capacity(&mut self, bytes: usize, now: Instant, stalled: &mut Option<Vec<usize>>) -> bool {
         let limits = self.limits;
         if limits.fits(&self.usage, bytes) {
             return true;
         }
-        let holds_room = |number: &usize| self.lanes[*number].usage.downloads > 0 && !self.lanes[*number].has_news();
+        let holds_memory =
+            |number: &usize| self.lanes[*number].usage.downloads > 0 && !self.lanes[*number].has_output();
         let stalled = stalled.get_or_insert_with(|| {
-            (0..self.lanes.len()).filter(holds_room).filter(|number| self.lanes[*number].is_stalled(now)).collect()
+            (0..self.lanes.len()).filter(holds_memory).filter(|number| self.lanes[*number].is_stalled(now)).collect()
         });
-        // A request that gets no answer uses no bandwidth.
+        // A stalled request uses no bandwidth, so allow one more download for each stalled lane.
         let limits = Limits { concurrency: limits.concurrency + stalled.len(), ..limits };
         for &number in stalled.iter() {
             let lane = &mut self.lanes[number];
@@ -135,7 +145,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
             let lane = &mut self.lanes[number];
             let next = lane.waiting.front().and_then(|sequence| lane.index_of(*sequence));
             let Some(next) = next.filter(|_| lane.may_read_ahead()) else {
-                lane.is_listed_for_room = false;
+                lane.is_listed_for_read_ahead = false;
                 continue;
             };
             if lane.is_slow && !self.first_items.is_empty() {
@@ -161,7 +171,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
 }
 
 impl Limits {
-    /// With no other download under way, one may exceed the budget.
+    /// Returns whether a download may start. If no other has memory reserved, it may exceed the budget.
     fn fits(&self, usage: &Usage, bytes: usize) -> bool {
         usage.downloads == 0 || (usage.bytes().saturating_add(bytes) <= self.bytes && usage.running < self.concurrency)
     }
