@@ -1,4 +1,4 @@
-//! Setting a producer up.
+//! The producer's builder.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,6 +19,17 @@ use crate::kafka::config;
 use crate::{Error, PayloadStore, Result};
 
 /// Options for a [`ClaimCheckProducer`]. The defaults suit production.
+///
+/// ```no_run
+/// # use kafka_claim_check::{ClaimCheckProducer, PayloadStore, SendOrder, rdkafka::producer::FutureProducer};
+/// # fn example(client: FutureProducer, store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// let producer = ClaimCheckProducer::builder(client, store)
+///     .threshold(256 << 10)
+///     .never_offload("audit")
+///     .order(SendOrder::PerKey)
+///     .build()?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
     client: FutureProducer<C>,
@@ -32,21 +43,20 @@ pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
 
 impl<C: ClientContext + 'static> ProducerBuilder<C> {
     pub(super) fn new(client: FutureProducer<C>, store: PayloadStore) -> Self {
-        let (thresholds, order) = Default::default();
         Self {
             max_upload_age: store.settings().max_upload_age,
             client,
             store,
             format: Box::new(Native),
-            thresholds,
-            order,
+            thresholds: Thresholds::default(),
+            order: SendOrder::default(),
             memory_budget: 256 << 20,
         }
     }
 
     /// Offloads payloads longer than this.
     ///
-    /// With or without it, so is any payload whose record would not fit the client's `message.max.bytes`.
+    /// A payload whose record would exceed the client's `message.max.bytes` is offloaded whatever the threshold.
     pub fn threshold(mut self, bytes: usize) -> Self {
         self.thresholds.default = Some(bytes);
         self
@@ -58,28 +68,30 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         self
     }
 
-    /// Keeps a topic's payloads inline, for its plain consumers. One that is too large then fails.
+    /// Keeps a topic's payloads inline, so that plain consumers can read them. Sending one that is too large then
+    /// fails.
     pub fn never_offload(mut self, topic: impl Into<String>) -> Self {
         self.thresholds.by_topic.insert(topic.into(), None);
         self
     }
 
-    /// Which records stay in order. Default: all of a topic's.
+    /// Sets which records stay in order. The default is [`SendOrder::PerTopic`].
     pub fn order(mut self, order: SendOrder) -> Self {
         self.order = order;
         self
     }
 
-    /// The memory for payloads being uploaded and records waiting behind them. Sends wait when it is used up.
+    /// Sets the memory for payloads being uploaded and for the records queued behind them. Sends wait while it is used
+    /// up.
     ///
-    /// Each topic's first record and one part of each stream may come on top. Default: 256 MiB, a quarter
-    /// of librdkafka's own queue, and enough for HDFS's many slow writes.
+    /// Each topic's first record, and one part of each streamed upload, may exceed the budget. The default is 256 MiB,
+    /// which is a quarter of librdkafka's own queue, and enough for HDFS's many slow writes.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self
     }
 
-    /// A record fails, unsent, if its upload began longer ago than this.
+    /// Fails a record, without sending it, if its upload began longer ago than this.
     ///
     /// Cleanup's grace period must be longer. Default: [the store's](crate::PayloadStoreBuilder::max_upload_age), 12 hours.
     pub fn max_upload_age(mut self, age: Duration) -> Self {
@@ -94,12 +106,12 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         self
     }
 
-    /// Makes the producer.
+    /// Builds the producer.
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the client reports only failed deliveries, or the
-    /// format cannot name the store's objects.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the client has `delivery.report.only.error` set, or the
+    /// record format cannot describe the store's objects.
     pub fn build(self) -> Result<ClaimCheckProducer<C>> {
         let Self { client, store, format, thresholds, order, memory_budget, max_upload_age } = self;
         if config::effective(client.client(), c"delivery.report.only.error")? {
@@ -107,7 +119,7 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         }
         format.check_store(&store)?;
         let record_limit: usize = config::effective(client.client(), c"message.max.bytes")?;
-        // A record that is larger than the client's whole queue would wait for room for ever.
+        // A record that is larger than the client's whole queue would wait for space for ever.
         let queue_kib: usize = config::effective(client.client(), c"queue.buffering.max.kbytes")?;
         let (limit, setting) =
             (record_limit, "message.max.bytes").min((queue_kib.saturating_mul(1024), "queue.buffering.max.kbytes"));

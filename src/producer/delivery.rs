@@ -1,4 +1,4 @@
-//! Waiting for the broker's answer.
+//! Waiting for a record's delivery report.
 
 use std::fmt;
 use std::pin::Pin;
@@ -12,12 +12,21 @@ use tokio::task::JoinHandle;
 use super::SendError;
 use crate::{Error, ErrorKind, task};
 
-/// Ends when the broker has acknowledged a record, or the record has failed.
+/// A future that completes when the broker has acknowledged a record, or the record has failed.
 ///
-/// The record goes on whether or not this is awaited.
-pub struct DeliveryFuture(pub(super) Pending);
+/// The record is sent whether or not this is awaited.
+///
+/// ```no_run
+/// # use kafka_claim_check::{ClaimCheckProducer, rdkafka::producer::FutureRecord};
+/// # async fn example(producer: ClaimCheckProducer, video: Vec<u8>) -> kafka_claim_check::Result<()> {
+/// let delivery = producer.enqueue(FutureRecord::to("videos").key("cam-1").payload(&video)).await?;
+/// // The upload runs in the background.
+/// println!("delivered at offset {}", delivery.await?.offset);
+/// # Ok(()) }
+/// ```
+pub struct DeliveryFuture(pub(super) DeliveryState);
 
-pub(super) enum Pending {
+pub(super) enum DeliveryState {
     Direct(rdkafka::producer::DeliveryFuture),
     Queued(JoinHandle<Result<Delivery, SendError>>),
 }
@@ -27,8 +36,8 @@ impl Future for DeliveryFuture {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Poll::Ready(match &mut self.0 {
-            Pending::Direct(report) => outcome(ready!(report.poll_unpin(cx))),
-            Pending::Queued(task) => {
+            DeliveryState::Direct(report) => outcome(ready!(report.poll_unpin(cx))),
+            DeliveryState::Queued(task) => {
                 ready!(task.poll_unpin(cx)).map_err(|error| SendError::outcome_unknown(task::interrupted(error)))?
             }
         })

@@ -12,9 +12,19 @@ use crate::kafka::headers;
 use crate::telemetry::{self, Direction};
 use crate::{Error, ErrorKind};
 
-/// A record that was not acknowledged, with the reason.
+/// The error of a send: why a record was not acknowledged, and whether it may have been written anyway.
 ///
 /// In a transaction, any such error means that the commit will fail, and that you must abort.
+///
+/// ```
+/// use kafka_claim_check::rdkafka::message::OwnedMessage;
+/// use kafka_claim_check::{ErrorKind, SendError};
+///
+/// /// Returns the record if sending it again may work and cannot make a duplicate.
+/// fn record_to_retry(error: SendError) -> Option<OwnedMessage> {
+///     if error.kind() == ErrorKind::Unavailable && !error.may_have_been_sent() { error.into_record() } else { None }
+/// }
+/// ```
 pub struct SendError(Box<Details>);
 
 struct Details {
@@ -25,29 +35,31 @@ struct Details {
 }
 
 impl SendError {
-    /// What went wrong.
+    /// Returns the kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.0.error.kind()
     }
 
-    /// The Kafka client's own error, if that is the cause.
+    /// Returns the Kafka client's own error, if that is the cause.
     pub fn kafka_error(&self) -> Option<&KafkaError> {
         self.0.error.kafka_error()
     }
 
-    /// `false` if the record certainly is not in the topic, so that sending it again makes no duplicate.
+    /// Returns `false` if the record is certainly not in the topic, so that sending it again makes no duplicate.
     ///
-    /// `true` for every failure after librdkafka took it, whose error describes only the last attempt.
+    /// It is `true` for every failure after librdkafka accepted the record, because librdkafka's error describes only
+    /// the last attempt.
     pub fn may_have_been_sent(&self) -> bool {
         self.0.may_have_been_sent
     }
 
-    /// The object that was written for this record, if one was finished. It is left for cleanup.
+    /// Returns the URI of the object that was written for this record, if its upload finished. Cleanup deletes it
+    /// later.
     pub fn object_uri(&self) -> Option<&str> {
         self.0.object_uri.as_deref()
     }
 
-    /// The record, with its original payload. `None` if the payload was not in memory.
+    /// Returns the record with its original payload, or `None` if the payload was not in memory.
     pub fn into_record(self) -> Option<OwnedMessage> {
         self.0.record.map(OwnedMessage::from)
     }
@@ -60,7 +72,7 @@ impl SendError {
         Self::new(cause.context("a record may not have been delivered"), true)
     }
 
-    /// From a delivery report, which has the record as Kafka was to carry it.
+    /// Converts a failed delivery report. `carried` is the record as it was given to librdkafka.
     pub(super) fn undelivered(cause: KafkaError, carried: &OwnedMessage) -> Self {
         let topic = carried.topic();
         let setting = match cause.rdkafka_error_code() {

@@ -1,10 +1,11 @@
-//! The producer: overlapping uploads that keep the order.
+//! The producer. Its uploads overlap, and its records still reach Kafka in order.
 //!
-//! `policy` and `order` decide, without I/O. A send then has two halves. The caller's (`submit`, and
-//! `stream` for a payload not in memory) takes a place and waits for room. A task (`carry`) does the rest.
+//! `policy` and `order` make the decisions, without I/O. A send has two halves. The caller's half (`submit`, or
+//! `stream` for a payload that is not in memory) queues the record and reserves its memory. A task (`background`) does
+//! the rest.
 
+mod background;
 mod builder;
-mod carry;
 mod delivery;
 mod error;
 mod notes;
@@ -40,7 +41,7 @@ use notes::Notes;
 use policy::Policy;
 use queue::Queue;
 use record::as_bytes;
-use submit::Owned;
+use submit::OwnedPayload;
 
 /// A [`FutureProducer`] that sends payloads of any size. Clones share one order and one memory budget.
 ///
@@ -76,11 +77,11 @@ struct Shared<C: ClientContext + 'static> {
 }
 
 impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
-    /// Wraps a producer, with the default options. From here on, send and run transactions through the wrapper.
+    /// Wraps a producer, with the default options. From then on, send and run transactions only through the wrapper.
     ///
     /// # Errors
     ///
-    /// As [`ProducerBuilder::build`].
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), as for [`ProducerBuilder::build`].
     pub fn new(producer: FutureProducer<C>, store: PayloadStore) -> Result<Self> {
         Self::builder(producer, store).build()
     }
@@ -90,16 +91,30 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         ProducerBuilder::new(producer, store)
     }
 
-    /// Sends a record, and waits for the broker. As in rdkafka, `queue_timeout` bounds only the wait for room.
+    /// Sends a record, and waits for the broker's acknowledgement.
+    ///
+    /// As in rdkafka, `queue_timeout` limits only the wait for space, in the memory budget or in librdkafka's queue.
     ///
     /// # Errors
     ///
-    /// A failure affects this record alone. The error says [whether it may have been sent](SendError::may_have_been_sent),
-    /// and [hands it back](SendError::into_record).
+    /// - [`TooLarge`](crate::ErrorKind::TooLarge) if the record exceeds the client's limit and offloading cannot help,
+    ///   or [`TooLargeForTopic`](crate::ErrorKind::TooLargeForTopic) if the broker refuses its size.
+    /// - [`Unavailable`](crate::ErrorKind::Unavailable) if `queue_timeout` runs out, or the store fails. Other errors
+    ///   of the store, such as [`Denied`](crate::ErrorKind::Denied), keep their kind.
+    /// - [`Malformed`](crate::ErrorKind::Malformed) if the record has the `claim-check` header and its value is not a
+    ///   reference.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the payload must be offloaded and the topic's name is
+    ///   illegal.
+    /// - [`Aborted`](crate::ErrorKind::Aborted) if the record's transaction ends before it is sent.
+    /// - [`Kafka`](crate::ErrorKind::Kafka) for any other error of the Kafka client.
+    ///
+    /// A failure affects only this record. The error says [whether it may have been
+    /// sent](SendError::may_have_been_sent), and [returns the record](SendError::into_record).
     ///
     /// # Cancel safety
     ///
-    /// Dropped while it waits for room, the record is withdrawn. After that it goes on.
+    /// If the future is dropped while it waits for space, the record is not sent. Once the record is queued and its
+    /// memory is reserved, it is sent even if the future is dropped.
     pub async fn send<K, P>(
         &self,
         record: FutureRecord<'_, K, P>,
@@ -109,39 +124,41 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         K: ToBytes + ?Sized,
         P: ToBytes + ?Sized,
     {
-        self.0.submit(as_bytes(record), Owned::default(), queue_timeout.into()).await?.await
+        self.0.submit(as_bytes(record), OwnedPayload::default(), queue_timeout.into()).await?.await
     }
 
-    /// The first half of [`send`](Self::send): takes a place in the order, and waits for room.
+    /// Queues a record and reserves its memory, which is the first half of [`send`](Self::send). Await the result for
+    /// the delivery report.
     ///
     /// # Errors
     ///
-    /// As [`send`](Self::send). A record that fails here was not sent.
+    /// Those of [`send`](Self::send) that come before the upload. A record that fails here was not sent.
     ///
     /// # Cancel safety
     ///
-    /// Dropped before it returns, the record is withdrawn.
+    /// If the future is dropped before it completes, the record is not sent.
     pub async fn enqueue<K, P>(&self, record: FutureRecord<'_, K, P>) -> Result<DeliveryFuture, SendError>
     where
         K: ToBytes + ?Sized,
         P: ToBytes + ?Sized,
     {
-        self.0.submit(as_bytes(record), Owned::default(), Timeout::Never).await
+        self.0.submit(as_bytes(record), OwnedPayload::default(), Timeout::Never).await
     }
 
     /// Like [`send`](Self::send), for owned bytes, a file, a reader, an existing object or a reference: see [`Payload`].
     ///
-    /// A file or reader is uploaded as it is read, in constant memory, and a short one still goes inline.
-    /// It takes its place in the order once it has been read to its end, so a slow source holds up nobody.
-    /// `queue_timeout` does not end an upload that has begun.
+    /// A file or reader is uploaded as it is read, in constant memory, and a short one still goes inline. The record is
+    /// queued only once the source has been read to its end, so a slow source delays no other record, and later sends
+    /// may overtake it. `queue_timeout` does not end an upload that has begun.
     ///
     /// # Errors
     ///
-    /// As [`send`](Self::send), and [`Io`](crate::ErrorKind::Io) if the source fails.
+    /// Those of [`send`](Self::send), and [`Io`](crate::ErrorKind::Io) if the source fails.
     ///
     /// # Cancel safety
     ///
-    /// Dropped before it has read the payload and got room, the record is withdrawn and its upload aborted.
+    /// If the future is dropped before the payload is read and its memory is reserved, the upload is aborted and the
+    /// record is not sent. After that, the record is sent even if the future is dropped.
     pub async fn send_payload<'a, K>(
         &self,
         record: FutureRecord<'_, K, ()>,
@@ -154,15 +171,16 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         self.0.submit_payload(as_bytes(record), payload.into(), queue_timeout.into()).await?.await
     }
 
-    /// The first half of [`send_payload`](Self::send_payload): reads the payload, takes a place, and waits for room.
+    /// Reads the payload, queues the record and reserves its memory, which is the first half of
+    /// [`send_payload`](Self::send_payload). Await the result for the delivery report.
     ///
     /// # Errors
     ///
-    /// As [`send_payload`](Self::send_payload). A record that fails here was not sent.
+    /// Those of [`send_payload`](Self::send_payload), except the broker's. A record that fails here was not sent.
     ///
     /// # Cancel safety
     ///
-    /// Dropped before it returns, the record is withdrawn and its upload aborted.
+    /// If the future is dropped before it completes, the upload is aborted and the record is not sent.
     pub async fn enqueue_payload<'a, K>(
         &self,
         record: FutureRecord<'_, K, ()>,
@@ -174,14 +192,14 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         self.0.submit_payload(as_bytes(record), payload.into(), Timeout::Never).await
     }
 
-    /// How many records have been accepted and are not yet delivered, uploads included.
+    /// Counts the records that have been accepted and not yet delivered, including those being uploaded.
     ///
     /// As in rdkafka, it also counts the client's outstanding requests and events.
     pub fn in_flight_count(&self) -> i32 {
         self.0.client.in_flight_count().saturating_add(self.0.queue.unsent().try_into().unwrap_or(i32::MAX))
     }
 
-    /// The store that payloads go to.
+    /// Returns the store that payloads are written to.
     pub fn store(&self) -> &PayloadStore {
         &self.0.store
     }

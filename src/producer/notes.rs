@@ -1,4 +1,4 @@
-//! Telling cleanup which cluster's topic a day's objects were sent to.
+//! Writes the notes that tell cleanup which cluster and topic a day's objects were sent to.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::store::Writer;
 use crate::store::name::Day;
 use crate::{Error, ErrorKind, PayloadStore, Result, task};
 
-/// A note is written again after this long: the client may have failed over, or the topic been made anew.
+/// A note is written again after this long, because the client may have failed over or the topic may have been
+/// recreated.
 const REFRESH: Duration = Duration::from_secs(5 * 60);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// The most that a note adds to the wait for one delivery.
@@ -36,7 +37,7 @@ pub(super) struct DueNote {
 
 impl Notes {
     pub(super) fn new() -> Self {
-        // Closed from the start, so that waiting means "until none is pending". It still takes new ones.
+        // A closed tracker's `wait` returns whenever no note is pending, and the tracker still accepts new ones.
         let pending = TaskTracker::new();
         pending.close();
         Self { next_due: Mutex::default(), pending }
@@ -48,7 +49,7 @@ impl Notes {
         is_due.then(|| DueNote { key, _pending: self.pending.token() })
     }
 
-    /// Does nothing if another record has got there first. A failure is only logged.
+    /// Writes the note, unless another record's task has already done so. A failure is only logged.
     pub(super) async fn write<C: ClientContext>(
         &self,
         note: DueNote,
@@ -56,7 +57,8 @@ impl Notes {
         store: &PayloadStore,
     ) {
         {
-            let (mut next_due, now) = (self.next_due.lock(), Instant::now());
+            let mut next_due = self.next_due.lock();
+            let now = Instant::now();
             next_due.retain(|_, due| *due > now);
             if next_due.contains_key(&note.key) {
                 return;
@@ -79,7 +81,8 @@ impl Notes {
 
 async fn identify<C: ClientContext + 'static>(client: &FutureProducer<C>, topic: &str) -> Result<Writer> {
     loop {
-        let (client, topic) = (client.clone(), topic.to_owned());
+        let client = client.clone();
+        let topic = topic.to_owned();
         let ask = move || {
             let topic_id = topics::describe(client.client(), &[topic]).ok()?.pop()?.ok()?.id;
             Some(Writer { cluster_id: client.client().fetch_cluster_id(Duration::ZERO)?, topic_id })

@@ -1,32 +1,40 @@
-//! Which record may go next. No I/O.
+//! Decides which record may be sent next. It does no I/O.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// Which records a producer keeps in the order that they were sent.
+///
+/// ```no_run
+/// # use kafka_claim_check::{ClaimCheckProducer, PayloadStore, SendOrder, rdkafka::producer::FutureProducer};
+/// # fn example(client: FutureProducer, store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// // A large upload for one key does not delay the records of other keys.
+/// let producer = ClaimCheckProducer::builder(client, store).order(SendOrder::PerKey).build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SendOrder {
-    /// All of a topic's, which keeps every partition in order, as the plain client does.
+    /// All records of a topic stay in order. This keeps every partition in order, as the plain client does.
     #[default]
     PerTopic,
-    /// Those with the same key, and those with the same explicit partition. A long upload holds up
-    /// less, and records with neither go as they are ready.
+    /// Records with the same key stay in order, and so do records with the same explicit partition. Records with
+    /// neither are sent as soon as they are ready. A long upload delays fewer records.
     PerKey,
 }
 
-/// A set of records that wait for one another. It is a hash, so a collision only adds some waiting.
+/// Records that share an order key wait for one another. It is a hash, and a collision only adds some waiting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Lane(u64);
+pub(super) struct OrderKey(u64);
 
-/// A record's place: an earlier one is lower.
-pub(super) type Place = u64;
+/// A record's position in the queue. Earlier records have lower numbers.
+pub(super) type Sequence = u64;
 
-impl Lane {
-    /// Every record that librdkafka does not have yet.
+impl OrderKey {
+    /// The key of every record that has not been given to librdkafka yet.
     pub(super) const UNSENT: Self = Self(0);
 
-    /// A topic's records that hold memory or wait for it.
+    /// Returns the key of a topic's records that hold memory or wait for it.
     pub(super) fn memory(topic: &str) -> Self {
         Self::of(("memory", topic))
     }
@@ -39,15 +47,18 @@ impl Lane {
 }
 
 impl SendOrder {
-    /// The lanes in which a record must be first before it goes.
-    pub(super) fn lanes(self, topic: &str, key: Option<&[u8]>, partition: Option<i32>) -> Vec<Lane> {
+    /// Returns the keys under which a record must be first before it is sent.
+    pub(super) fn order_keys(self, topic: &str, key: Option<&[u8]>, partition: Option<i32>) -> Vec<OrderKey> {
         match self {
             // The partition is chosen inside librdkafka, so nothing finer would keep its order.
-            Self::PerTopic => vec![Lane::of(("topic", topic))],
+            Self::PerTopic => vec![OrderKey::of(("topic", topic))],
             Self::PerKey => {
                 let partition = partition.filter(|partition| *partition >= 0);
-                let by_key = key.map(|key| Lane::of(("key", topic, key)));
-                by_key.into_iter().chain(partition.map(|partition| Lane::of(("partition", topic, partition)))).collect()
+                let by_key = key.map(|key| OrderKey::of(("key", topic, key)));
+                by_key
+                    .into_iter()
+                    .chain(partition.map(|partition| OrderKey::of(("partition", topic, partition))))
+                    .collect()
             }
         }
     }
@@ -55,30 +66,30 @@ impl SendOrder {
 
 #[derive(Debug, Default)]
 pub(super) struct Order {
-    next: Place,
-    waiting: BTreeSet<(Lane, Place)>,
+    next: Sequence,
+    waiting: BTreeSet<(OrderKey, Sequence)>,
 }
 
 impl Order {
-    pub(super) fn join(&mut self, lanes: impl IntoIterator<Item = Lane>) -> Place {
+    pub(super) fn join(&mut self, order_keys: impl IntoIterator<Item = OrderKey>) -> Sequence {
         self.next += 1;
-        self.waiting.extend(lanes.into_iter().map(|lane| (lane, self.next)));
+        self.waiting.extend(order_keys.into_iter().map(|order_key| (order_key, self.next)));
         self.next
     }
 
-    /// The record that is first in the lane because this one has left, if any.
-    pub(super) fn leave(&mut self, lane: Lane, place: Place) -> Option<Place> {
-        self.waiting.remove(&(lane, place));
-        self.first(lane).filter(|first| *first > place)
+    /// Removes a record from one key. Returns the record that has become first as a result, if any.
+    pub(super) fn leave(&mut self, order_key: OrderKey, sequence: Sequence) -> Option<Sequence> {
+        self.waiting.remove(&(order_key, sequence));
+        self.first(order_key).filter(|first| *first > sequence)
     }
 
-    /// Whether nothing is ahead of `place` in these lanes.
-    pub(super) fn is_first(&self, lanes: &[Lane], place: Place) -> bool {
-        lanes.iter().all(|lane| self.first(*lane).is_none_or(|first| first >= place))
+    /// Returns whether no record is ahead of `sequence` under any of these keys.
+    pub(super) fn is_first(&self, order_keys: &[OrderKey], sequence: Sequence) -> bool {
+        order_keys.iter().all(|order_key| self.first(*order_key).is_none_or(|first| first >= sequence))
     }
 
-    pub(super) fn count(&self, lane: Lane) -> usize {
-        self.waiting.range((lane, Place::MIN)..=(lane, Place::MAX)).count()
+    pub(super) fn count(&self, order_key: OrderKey) -> usize {
+        self.waiting.range((order_key, Sequence::MIN)..=(order_key, Sequence::MAX)).count()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -89,8 +100,11 @@ impl Order {
         self.waiting.clear();
     }
 
-    fn first(&self, lane: Lane) -> Option<Place> {
-        self.waiting.range((lane, Place::MIN)..=(lane, Place::MAX)).next().map(|(_, place)| *place)
+    fn first(&self, order_key: OrderKey) -> Option<Sequence> {
+        self.waiting
+            .range((order_key, Sequence::MIN)..=(order_key, Sequence::MAX))
+            .next()
+            .map(|(_, sequence)| *sequence)
     }
 }
 
@@ -141,8 +155,8 @@ mod tests {
             records in prop::collection::vec(record(), 0..40),
         ) {
             let mut order = Order::default();
-            let lanes = |record: &OwnedRecord| mode.lanes(&record.topic.to_string(), record.key.as_ref().map(std::slice::from_ref), record.partition);
-            let places: Vec<_> = records.iter().map(|record| order.join(lanes(record))).collect();
+            let order_keys = |record: &OwnedRecord| mode.order_keys(&record.topic.to_string(), record.key.as_ref().map(std::slice::from_ref), record.partition);
+            let sequences: Vec<_> = records.iter().map(|record| order.join(order_keys(record))).collect();
 
             let mut gone = vec![false; records.len()];
             for now in 0..20 {
@@ -150,11 +164,11 @@ mod tests {
                 let mut woken: Vec<_> = (0..records.len()).filter(|i| records[*i].ready_at == now).collect();
                 while let Some(i) = woken.pop() {
                     let record = &records[i];
-                    if !gone[i] && record.ready_at <= now && (record.fails || order.is_first(&lanes(record), places[i])) {
+                    if !gone[i] && record.ready_at <= now && (record.fails || order.is_first(&order_keys(record), sequences[i])) {
                         prop_assert!(record.fails || may_go(i, &gone), "{i} overtook a record");
                         gone[i] = true;
-                        let next = lanes(record).into_iter().filter_map(|lane| order.leave(lane, places[i]));
-                        woken.extend(next.map(|place| places.binary_search(&place).unwrap()));
+                        let next = order_keys(record).into_iter().filter_map(|order_key| order.leave(order_key, sequences[i]));
+                        woken.extend(next.map(|sequence| sequences.binary_search(&sequence).unwrap()));
                     }
                 }
                 let stuck = (0..records.len()).find(|i| !gone[*i] && records[*i].ready_at <= now && may_go(*i, &gone));

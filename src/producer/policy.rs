@@ -1,4 +1,4 @@
-//! Which payloads are offloaded.
+//! Decides which payloads are offloaded.
 
 use std::collections::HashMap;
 
@@ -15,13 +15,13 @@ pub(super) struct Thresholds {
 #[derive(Debug)]
 pub(super) struct Policy {
     pub(super) thresholds: Thresholds,
-    /// The most that the client takes in one record, framing included, and the setting that says so.
+    /// The largest record that the client accepts, framing included, and the property that sets this limit.
     pub(super) client_limit: (usize, &'static str),
 }
 
-/// All of a record that counts against the client's limit, but its payload.
+/// A record's topic, and the sizes of its key and headers, which count against the client's limit with its payload.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Envelope<'a> {
+pub(super) struct RecordSizes<'a> {
     pub(super) topic: &'a str,
     pub(super) key: usize,
     pub(super) headers: usize,
@@ -36,37 +36,37 @@ pub(super) enum Route {
 }
 
 impl Policy {
-    /// `reference_len` gives the bytes that a reference and its header would take in the payload's place.
+    /// Chooses between inline and offloaded. `reference_len` returns the size of a reference with its header.
     pub(super) fn route(
         &self,
-        envelope: Envelope<'_>,
+        sizes: RecordSizes<'_>,
         payload: usize,
         reference_len: impl FnOnce() -> Result<usize>,
     ) -> Result<Route> {
-        let threshold = self.threshold(envelope.topic);
-        let fits = self.fits(envelope, payload);
+        let threshold = self.threshold(sizes.topic);
+        let fits = self.fits(sizes, payload);
         if fits && threshold.is_none_or(|threshold| payload <= threshold) {
             return Ok(Route::Inline);
         }
         if threshold.is_none() || payload == 0 {
-            return Err(self.too_large(envelope, "a payload that is never offloaded", payload));
+            return Err(self.too_large(sizes, "a payload that is never offloaded", payload));
         }
         match reference_len()? {
-            reference_len if self.fits(envelope, reference_len) => Ok(Route::Offload),
+            reference_len if self.fits(sizes, reference_len) => Ok(Route::Offload),
             _ if fits => Ok(Route::Inline),
-            reference_len => Err(self.too_large(envelope, "a reference", reference_len)),
+            reference_len => Err(self.too_large(sizes, "a reference", reference_len)),
         }
     }
 
-    /// For a value that must travel as it is.
-    pub(super) fn require_fit(&self, envelope: Envelope<'_>, reference: usize) -> Result<()> {
-        if self.fits(envelope, reference) { Ok(()) } else { Err(self.too_large(envelope, "a reference", reference)) }
+    /// Checks the size of a reference that must be sent as it is.
+    pub(super) fn require_fit(&self, sizes: RecordSizes<'_>, reference: usize) -> Result<()> {
+        if self.fits(sizes, reference) { Ok(()) } else { Err(self.too_large(sizes, "a reference", reference)) }
     }
 
-    /// Past this length a payload's route no longer depends on its length.
-    pub(super) fn largest_inline(&self, envelope: Envelope<'_>) -> usize {
-        let room = self.client_limit.0.saturating_sub(envelope.size());
-        room.min(self.threshold(envelope.topic).unwrap_or(usize::MAX))
+    /// Returns the length above which a payload's route no longer depends on its length.
+    pub(super) fn largest_inline(&self, sizes: RecordSizes<'_>) -> usize {
+        let room = self.client_limit.0.saturating_sub(sizes.total());
+        room.min(self.threshold(sizes.topic).unwrap_or(usize::MAX))
     }
 
     fn threshold(&self, topic: &str) -> Option<usize> {
@@ -74,23 +74,24 @@ impl Policy {
         self.thresholds.by_topic.get(topic).copied().unwrap_or_else(default)
     }
 
-    fn fits(&self, envelope: Envelope<'_>, value: usize) -> bool {
-        envelope.size().saturating_add(value) <= self.client_limit.0
+    fn fits(&self, sizes: RecordSizes<'_>, value: usize) -> bool {
+        sizes.total().saturating_add(value) <= self.client_limit.0
     }
 
-    fn too_large(&self, envelope: Envelope<'_>, what: &str, value: usize) -> Error {
-        let (Envelope { key, headers, .. }, (limit, setting)) = (envelope, self.client_limit);
+    fn too_large(&self, sizes: RecordSizes<'_>, what: &str, value: usize) -> Error {
+        let RecordSizes { key, headers, .. } = sizes;
+        let (limit, setting) = self.client_limit;
         let message = format!(
             "the record takes {} bytes ({key} of key, {headers} of headers, {value} of {what}), \
              and this client's `{setting}` allows {limit}",
-            envelope.size().saturating_add(value),
+            sizes.total().saturating_add(value),
         );
         Error::new(ErrorKind::TooLarge, message)
     }
 }
 
-impl Envelope<'_> {
-    pub(super) fn size(self) -> usize {
+impl RecordSizes<'_> {
+    pub(super) fn total(self) -> usize {
         RECORD_OVERHEAD + self.key + self.headers
     }
 }
@@ -112,7 +113,7 @@ mod tests {
     #[test]
     fn a_topic_can_have_its_own_threshold_or_never_offload() {
         let route = |topic, payload| {
-            policy(Some(500)).route(Envelope { topic, key: 0, headers: 0 }, payload, || Ok(REFERENCE_LEN))
+            policy(Some(500)).route(RecordSizes { topic, key: 0, headers: 0 }, payload, || Ok(REFERENCE_LEN))
         };
         assert_eq!(route("tiny", 10).unwrap(), Route::Inline);
         assert_eq!(route("tiny", 11).unwrap(), Route::Offload);
@@ -133,7 +134,7 @@ mod tests {
         ) {
             let fits = |value: usize| 36 + key + headers + value <= LIMIT;
             let over_threshold = threshold.is_some_and(|threshold| payload > threshold);
-            match policy(threshold).route(Envelope { topic: "t", key, headers }, payload, || Ok(REFERENCE_LEN)) {
+            match policy(threshold).route(RecordSizes { topic: "t", key, headers }, payload, || Ok(REFERENCE_LEN)) {
                 Ok(Route::Inline) => prop_assert!(fits(payload) && !(over_threshold && fits(REFERENCE_LEN))),
                 Ok(Route::Offload) => prop_assert!(payload > 0 && fits(REFERENCE_LEN) && (over_threshold || !fits(payload))),
                 Ok(Route::Framed) => unreachable!("only a format frames"),

@@ -1,4 +1,4 @@
-//! Waiting for one's turn, and the transaction that a waiting record belongs to.
+//! The queue in which records wait for earlier ones, and the transaction that each waiting record belongs to.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::order::{Lane, Order, Place};
+use super::order::{Order, OrderKey, Sequence};
 use crate::{Error, ErrorKind, Result};
 
 /// The records that have been accepted, and that librdkafka does not have yet.
@@ -19,7 +19,7 @@ pub(super) struct Queue(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     order: Order,
-    wakers: HashMap<Place, Waker>,
+    wakers: HashMap<Sequence, Waker>,
     epoch: Arc<Epoch>,
 }
 
@@ -30,48 +30,49 @@ struct Epoch {
     first_failure: OnceLock<Error>,
 }
 
-/// A place in the queue, given up when dropped.
+/// A record's entry in the queue. Dropping it removes the entry.
 pub(super) struct Ticket {
     queue: Queue,
     epoch: Arc<Epoch>,
-    /// Its place among the unsent records. A stream gets a later one in the other lanes.
-    accepted: Place,
-    place: Place,
-    order_lanes: Vec<Lane>,
-    memory_lane: Option<Lane>,
-    /// The caller has been told that the record goes on, and its attempt has not ended.
-    is_promised: AtomicBool,
+    /// Its position among the unsent records. A streamed record gets a later `sequence` under its other keys.
+    accepted: Sequence,
+    sequence: Sequence,
+    order_keys: Vec<OrderKey>,
+    memory_key: Option<OrderKey>,
+    /// The caller has been told that the record will be sent, and the attempt has not ended.
+    is_enqueued: AtomicBool,
 }
 
 impl Queue {
-    /// Whether a record in these lanes would have nothing ahead of it.
-    pub(super) fn is_clear(&self, lanes: impl FnOnce() -> Vec<Lane>) -> bool {
+    /// Returns whether a new record with these keys would have no record ahead of it.
+    pub(super) fn is_clear(&self, order_keys: impl FnOnce() -> Vec<OrderKey>) -> bool {
         let state = self.0.lock();
-        state.order.is_empty() || state.order.is_first(&lanes(), Place::MAX)
+        state.order.is_empty() || state.order.is_first(&order_keys(), Sequence::MAX)
     }
 
-    /// From now on a flush waits for the record. Other records do once it has [lined up](Ticket::line_up).
+    /// Accepts a record, so that a flush waits for it. Other records wait for it only once it has [joined the
+    /// order](Ticket::join_order).
     pub(super) fn accept(&self) -> Ticket {
         let mut state = self.0.lock();
-        let place = state.order.join([Lane::UNSENT]);
+        let sequence = state.order.join([OrderKey::UNSENT]);
         Ticket {
             queue: self.clone(),
             epoch: state.epoch.clone(),
-            accepted: place,
-            place,
-            order_lanes: Vec::new(),
-            memory_lane: None,
-            is_promised: AtomicBool::new(false),
+            accepted: sequence,
+            sequence,
+            order_keys: Vec::new(),
+            memory_key: None,
+            is_enqueued: AtomicBool::new(false),
         }
     }
 
     pub(super) fn unsent(&self) -> usize {
-        self.0.lock().order.count(Lane::UNSENT)
+        self.0.lock().order.count(OrderKey::UNSENT)
     }
 
     /// Waits until librdkafka has every record accepted so far that has not failed.
     pub(super) async fn drained(&self) {
-        self.accept().first_in(&[Lane::UNSENT]).await;
+        self.accept().first_in(&[OrderKey::UNSENT]).await;
     }
 
     /// Notes that a record of this epoch will never reach librdkafka.
@@ -83,7 +84,7 @@ impl Queue {
         self.0.lock().epoch.first_failure.get().cloned()
     }
 
-    /// Cancels every waiting record if `change` succeeds. None reaches librdkafka in between.
+    /// Runs `change` and, if it succeeds, cancels every waiting record. No record reaches librdkafka in between.
     pub(super) fn end_epoch(&self, change: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut state = self.0.lock();
         change()?;
@@ -95,65 +96,67 @@ impl Queue {
 }
 
 impl Ticket {
-    /// Takes a place in the order. Whether nothing is ahead of it.
-    pub(super) fn line_up(&mut self, topic: &str, order_lanes: Vec<Lane>) -> bool {
-        (self.order_lanes, self.memory_lane) = (order_lanes, Some(Lane::memory(topic)));
+    /// Puts the record at the end of the order. Returns whether no record is ahead of it.
+    pub(super) fn join_order(&mut self, topic: &str, order_keys: Vec<OrderKey>) -> bool {
+        self.order_keys = order_keys;
+        self.memory_key = Some(OrderKey::memory(topic));
         let order = &mut self.queue.0.lock().order;
-        self.place = order.join(self.order_lanes.iter().copied().chain(self.memory_lane));
-        order.is_first(&self.order_lanes, self.place)
+        self.sequence = order.join(self.order_keys.iter().copied().chain(self.memory_key));
+        order.is_first(&self.order_keys, self.sequence)
     }
 
-    /// Waits until every record that this one must follow has gone.
-    pub(super) async fn turn(&self) {
-        self.first_in(&self.order_lanes).await;
+    /// Waits until every record that must precede this one has been sent or has failed.
+    pub(super) async fn wait_for_turn(&self) {
+        self.first_in(&self.order_keys).await;
     }
 
     /// Waits until no earlier record of the topic holds memory. This one may then go over budget.
-    pub(super) async fn head_of_topic(&self) {
-        self.first_in(self.memory_lane.as_slice()).await;
+    pub(super) async fn wait_until_first_in_topic(&self) {
+        self.first_in(self.memory_key.as_slice()).await;
     }
 
-    /// From now on the record can no longer be withdrawn: dropped before its next attempt ends, it has failed.
-    pub(super) fn promise(&self) {
-        self.is_promised.store(true, Ordering::Relaxed);
+    /// Notes that the caller can no longer cancel the record. If the ticket is dropped before its next attempt ends,
+    /// the record counts as failed.
+    pub(super) fn mark_enqueued(&self) {
+        self.is_enqueued.store(true, Ordering::Relaxed);
     }
 
-    /// Does a record's work, unless its transaction ends first. A failure dooms that transaction.
+    /// Runs a record's work, unless its transaction ends first. After a failure, that transaction cannot commit.
     pub(super) async fn attempt<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = self.epoch.ended.run_until_cancelled(work).await.unwrap_or_else(|| Err(ended()));
-        self.is_promised.store(false, Ordering::Relaxed);
+        self.is_enqueued.store(false, Ordering::Relaxed);
         result.inspect_err(|error| _ = self.epoch.first_failure.set(error.clone()))
     }
 
-    /// Runs `send` such that the record cannot slip into a later transaction.
+    /// Runs `send` under the queue's lock, so that the record cannot end up in a later transaction.
     pub(super) fn within_epoch<T>(&self, send: impl FnOnce() -> T) -> Result<T> {
         let _state = self.queue.0.lock();
         if self.epoch.ended.is_cancelled() { Err(ended()) } else { Ok(send()) }
     }
 
-    /// Lets the next records go. The ticket still stands for the record's memory.
+    /// Lets the next records be sent. The ticket keeps its position among the records that hold memory.
     pub(super) fn leave_order(&self) {
         self.leave(None);
     }
 
-    async fn first_in(&self, lanes: &[Lane]) {
+    async fn first_in(&self, order_keys: &[OrderKey]) {
         poll_fn(|cx| {
             let mut state = self.queue.0.lock();
-            if state.order.is_first(lanes, self.place) {
+            if state.order.is_first(order_keys, self.sequence) {
                 return Poll::Ready(());
             }
-            state.wakers.insert(self.place, cx.waker().clone());
+            state.wakers.insert(self.sequence, cx.waker().clone());
             Poll::Pending
         })
         .await;
     }
 
-    fn leave(&self, also: Option<Lane>) {
-        let lanes = self.order_lanes.iter().copied().chain(also).map(|lane| (lane, self.place));
+    fn leave(&self, also: Option<OrderKey>) {
+        let order_keys = self.order_keys.iter().copied().chain(also).map(|order_key| (order_key, self.sequence));
         let mut state = self.queue.0.lock();
-        state.wakers.remove(&self.place);
-        for (lane, place) in lanes.chain([(Lane::UNSENT, self.accepted)]) {
-            if let Some(waker) = state.order.leave(lane, place).and_then(|next| state.wakers.remove(&next)) {
+        state.wakers.remove(&self.sequence);
+        for (order_key, sequence) in order_keys.chain([(OrderKey::UNSENT, self.accepted)]) {
+            if let Some(waker) = state.order.leave(order_key, sequence).and_then(|next| state.wakers.remove(&next)) {
                 waker.wake();
             }
         }
@@ -165,11 +168,11 @@ impl Drop for Ticket {
         // A progress callback or a store's client has panicked, and the transaction must not commit without it.
         if std::thread::panicking() {
             _ = self.epoch.first_failure.set(Error::new(ErrorKind::Aborted, "a record's send panicked"));
-        } else if *self.is_promised.get_mut() {
+        } else if *self.is_enqueued.get_mut() {
             let message = "the tokio runtime that a record was enqueued on has shut down";
             _ = self.epoch.first_failure.set(Error::new(ErrorKind::Aborted, message));
         }
-        self.leave(self.memory_lane);
+        self.leave(self.memory_key);
     }
 }
 

@@ -1,14 +1,14 @@
-//! A record that the producer holds on to.
+//! The producer's own copy of a record.
 
 use bytes::Bytes;
 use rdkafka::message::{OwnedHeaders, OwnedMessage, ToBytes};
 use rdkafka::producer::FutureRecord;
 use rdkafka::{Message, Timestamp};
 
-use super::policy::Envelope;
+use super::policy::RecordSizes;
 use crate::kafka::headers;
 
-pub(super) type Borrowed<'a> = FutureRecord<'a, [u8], [u8]>;
+pub(super) type BorrowedRecord<'a> = FutureRecord<'a, [u8], [u8]>;
 
 pub(super) struct OwnedRecord {
     pub(super) topic: String,
@@ -20,8 +20,8 @@ pub(super) struct OwnedRecord {
 }
 
 impl OwnedRecord {
-    /// `owned` is the payload, if the caller has it in a form that needs no copy.
-    pub(super) fn new(record: Borrowed<'_>, owned: Option<Bytes>) -> Self {
+    /// Copies a record. `owned` is its payload, if the caller has that in a form that needs no copy.
+    pub(super) fn new(record: BorrowedRecord<'_>, owned: Option<Bytes>) -> Self {
         Self {
             topic: record.topic.to_owned(),
             partition: record.partition,
@@ -33,9 +33,11 @@ impl OwnedRecord {
         }
     }
 
-    pub(super) fn borrow(&self) -> Borrowed<'_> {
+    pub(super) fn borrow(&self) -> BorrowedRecord<'_> {
         let Self { topic, partition, key, timestamp, headers, payload } = self;
-        let (key, payload, headers) = (key.as_deref(), payload.as_deref(), headers.clone());
+        let key = key.as_deref();
+        let payload = payload.as_deref();
+        let headers = headers.clone();
         FutureRecord { topic, partition: *partition, key, timestamp: *timestamp, payload, headers }
     }
 }
@@ -61,7 +63,7 @@ impl From<OwnedRecord> for OwnedMessage {
     }
 }
 
-pub(super) fn as_bytes<'a, K, P>(record: FutureRecord<'a, K, P>) -> Borrowed<'a>
+pub(super) fn as_bytes<'a, K, P>(record: FutureRecord<'a, K, P>) -> BorrowedRecord<'a>
 where
     K: ToBytes + ?Sized,
     P: ToBytes + ?Sized,
@@ -70,7 +72,7 @@ where
     FutureRecord { topic, partition, payload: payload.map(P::to_bytes), key: key.map(K::to_bytes), timestamp, headers }
 }
 
-pub(super) fn envelope<'a>(record: &Borrowed<'a>) -> Envelope<'a> {
+pub(super) fn sizes<'a>(record: &BorrowedRecord<'a>) -> RecordSizes<'a> {
     let headers = record.headers.as_ref().map_or(0, headers::wire_size);
-    Envelope { topic: record.topic, key: record.key.map_or(0, <[u8]>::len), headers }
+    RecordSizes { topic: record.topic, key: record.key.map_or(0, <[u8]>::len), headers }
 }

@@ -6,57 +6,59 @@ use bytes::Bytes;
 use rdkafka::ClientContext;
 use rdkafka::util::Timeout;
 
-use super::carry::{Job, PayloadSource};
+use super::background::{Job, PayloadSource};
 use super::policy::Route;
-use super::record::{Borrowed, OwnedRecord, envelope};
-use super::submit::Owned;
+use super::record::{BorrowedRecord, OwnedRecord, sizes};
+use super::submit::OwnedPayload;
 use super::{DeliveryFuture, SendError, Shared};
 use crate::kafka::adapter::is_marked;
 use crate::store::{Opened, UploadProgress};
 use crate::{Error, ErrorKind, Payload, Reference, Result};
 
-enum Read {
+enum ReadOutcome {
     /// Short enough to be treated like any payload in memory.
     Whole(Bytes, UploadProgress),
     Stored(PayloadSource),
 }
 
 impl<C: ClientContext + 'static> Shared<C> {
-    /// Reads the payload to its end, and only then takes a place in the order.
+    /// Reads the payload to its end, and only then puts the record in the order.
     pub(super) async fn submit_payload(
         self: &Arc<Self>,
-        record: Borrowed<'_>,
+        record: BorrowedRecord<'_>,
         payload: Payload<'_>,
         timeout: Timeout,
     ) -> Result<DeliveryFuture, SendError> {
         if let Some(bytes) = payload.bytes().cloned() {
-            let owned = Owned { bytes: Some(bytes.clone()), progress: payload.into_progress() };
-            return self.submit(Borrowed { payload: Some(&bytes), ..record }, owned, timeout).await;
+            let owned = OwnedPayload { bytes: Some(bytes.clone()), progress: payload.into_progress() };
+            return self.submit(BorrowedRecord { payload: Some(&bytes), ..record }, owned, timeout).await;
         }
 
-        let (mut ticket, topic) = (self.queue.accept(), record.topic);
+        let mut ticket = self.queue.accept();
+        let topic = record.topic;
         let not_sent = |error| SendError::not_sent(topic, error);
         match ticket.attempt(Box::pin(self.read(&record, payload))).await.map_err(not_sent)? {
-            Read::Whole(bytes, progress) => {
-                let (record, owned) =
-                    (Borrowed { payload: Some(&bytes), ..record }, Owned { bytes: Some(bytes.clone()), progress });
+            ReadOutcome::Whole(bytes, progress) => {
+                let record = BorrowedRecord { payload: Some(&bytes), ..record };
+                let owned = OwnedPayload { bytes: Some(bytes.clone()), progress };
                 match self.route(&record) {
-                    Ok(route) => self.line_up(ticket, record, owned, route, timeout).await,
+                    Ok(route) => self.join_order(ticket, record, owned, route, timeout).await,
                     Err(error) => Err(self.refuse(error, record, owned)),
                 }
             }
-            Read::Stored(source) => {
-                ticket.line_up(topic, self.lanes(&record));
+            ReadOutcome::Stored(source) => {
+                ticket.join_order(topic, self.order_keys(&record));
                 // No timeout: the memory is in use already, and giving up would only waste the upload.
-                let permit = self.permit(&ticket, envelope(&record).size() + source.memory());
+                let permit = self.permit(&ticket, sizes(&record).total() + source.memory());
                 let permit = ticket.attempt(permit).await.map_err(not_sent)?;
                 Ok(self.spawn_wrapped(Job { record: OwnedRecord::new(record, None), ticket, permit }, source))
             }
         }
     }
 
-    async fn read(&self, record: &Borrowed<'_>, payload: Payload<'_>) -> Result<Read> {
-        let (topic, envelope) = (record.topic, envelope(record));
+    async fn read(&self, record: &BorrowedRecord<'_>, payload: Payload<'_>) -> Result<ReadOutcome> {
+        let topic = record.topic;
+        let sizes = sizes(record);
         let (mut stream, progress) = match payload.open().await? {
             (Opened::Stream(stream), progress) => (stream, progress),
             (Opened::Existing(url), progress) => {
@@ -69,16 +71,17 @@ impl<C: ClientContext + 'static> Shared<C> {
             }
         };
 
-        let (mut start, mut len) = (Vec::new(), 0);
+        let mut start = Vec::new();
+        let mut len = 0;
         loop {
             start.push(stream.next().await?);
             len += start.last().map_or(0, Bytes::len);
             if stream.ended() {
                 // A copy, so that a short payload does not hold a whole chunk's memory.
-                return Ok(Read::Whole(start.concat().into(), progress));
+                return Ok(ReadOutcome::Whole(start.concat().into(), progress));
             }
-            if len > self.policy.largest_inline(envelope)
-                && self.policy.route(envelope, len, || self.store.reference_len(topic, u64::MAX))? == Route::Offload
+            if len > self.policy.largest_inline(sizes)
+                && self.policy.route(sizes, len, || self.store.reference_len(topic, u64::MAX))? == Route::Offload
             {
                 break;
             }
@@ -92,24 +95,24 @@ impl<C: ClientContext + 'static> Shared<C> {
         loop {
             let chunk = stream.next().await?;
             if stream.ended() {
-                return Ok(Read::Stored(PayloadSource::Streamed(Box::new(upload), chunk)));
+                return Ok(ReadOutcome::Stored(PayloadSource::Streamed(Box::new(upload), chunk)));
             }
             upload.id().require_fresh(self.max_upload_age)?;
             upload = upload.write(chunk).await?;
         }
     }
 
-    fn refer(&self, record: &Borrowed<'_>, reference: Reference) -> Result<Read> {
+    fn refer(&self, record: &BorrowedRecord<'_>, reference: Reference) -> Result<ReadOutcome> {
         if reference.size() == 0 {
-            return Ok(Read::Whole(Bytes::new(), UploadProgress::default()));
+            return Ok(ReadOutcome::Whole(Bytes::new(), UploadProgress::default()));
         }
         self.format.check_reference(&reference)?;
-        self.policy.require_fit(envelope(record), reference.record_len())?;
-        Ok(Read::Stored(PayloadSource::Existing(reference)))
+        self.policy.require_fit(sizes(record), reference.record_len())?;
+        Ok(ReadOutcome::Stored(PayloadSource::Existing(reference)))
     }
 }
 
-fn require_unmarked(record: &Borrowed<'_>) -> Result<()> {
+fn require_unmarked(record: &BorrowedRecord<'_>) -> Result<()> {
     if is_marked(record.headers.as_ref()) {
         return Err(Error::new(
             ErrorKind::Malformed,

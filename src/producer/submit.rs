@@ -1,4 +1,4 @@
-//! The caller's half of a send: choosing a route, taking a place, and waiting for room.
+//! The caller's half of a send: choose inline or offloaded, queue the record, and reserve its memory.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +8,12 @@ use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::util::Timeout;
 
-use super::carry::{Job, PayloadSource};
-use super::delivery::Pending;
-use super::order::Lane;
+use super::background::{Job, PayloadSource};
+use super::delivery::DeliveryState;
+use super::order::OrderKey;
 use super::policy::Route;
 use super::queue::Ticket;
-use super::record::{Borrowed, OwnedRecord, envelope};
+use super::record::{BorrowedRecord, OwnedRecord, sizes};
 use super::{DeliveryFuture, SendError, Shared};
 use crate::budget::Permit;
 use crate::kafka::adapter::is_marked;
@@ -21,15 +21,15 @@ use crate::store::UploadProgress;
 use crate::telemetry::{self, Direction};
 use crate::{Error, ErrorKind, Reference, Result, task};
 
-/// What a queued record's task and bookkeeping take, so that tiny records cannot pile up uncounted.
+/// The memory charged for a queued record's task and bookkeeping, so that tiny records cannot pile up uncounted.
 const QUEUED_OVERHEAD: usize = 4 << 10;
 
-/// librdkafka has no way to signal that its queue has room again.
+/// How long to sleep after `QueueFull`. librdkafka cannot signal that its queue has space again.
 const QUEUE_FULL_PAUSE: Duration = Duration::from_millis(10);
 
-/// A payload that the producer need not copy, and whom to tell of its progress.
+/// A payload that the producer need not copy, and its progress callback.
 #[derive(Default)]
-pub(super) struct Owned {
+pub(super) struct OwnedPayload {
     pub(super) bytes: Option<Bytes>,
     pub(super) progress: UploadProgress,
 }
@@ -38,54 +38,59 @@ impl<C: ClientContext + 'static> Shared<C> {
     /// Accepts a record whose payload is in memory.
     pub(super) async fn submit(
         self: &Arc<Self>,
-        mut record: Borrowed<'_>,
-        mut owned: Owned,
+        mut record: BorrowedRecord<'_>,
+        mut owned: OwnedPayload,
         timeout: Timeout,
     ) -> Result<DeliveryFuture, SendError> {
         let route = match self.route(&record) {
             Ok(route) => route,
             Err(error) => return Err(self.refuse(error, record, owned)),
         };
-        if route == Route::Inline && self.queue.is_clear(|| self.lanes(&record)) {
+        if route == Route::Inline && self.queue.is_clear(|| self.order_keys(&record)) {
             let payload = record.payload;
             match self.client.send_result(record) {
                 Ok(report) => {
-                    return Ok(DeliveryFuture(Pending::Direct(sent_inline(report, payload, &mut owned.progress))));
+                    return Ok(DeliveryFuture(DeliveryState::Direct(sent_inline(
+                        report,
+                        payload,
+                        &mut owned.progress,
+                    ))));
                 }
                 Err((error, returned)) if is_queue_full(&error) => record = returned,
                 Err((error, returned)) => return Err(self.refuse(refused_by_client(error), returned, owned)),
             }
         }
         // Boxed, so that the common path above does not carry this future's size.
-        Box::pin(self.line_up(self.queue.accept(), record, owned, route, timeout)).await
+        Box::pin(self.join_order(self.queue.accept(), record, owned, route, timeout)).await
     }
 
-    pub(super) async fn line_up(
+    pub(super) async fn join_order(
         self: &Arc<Self>,
         mut ticket: Ticket,
-        record: Borrowed<'_>,
-        mut owned: Owned,
+        record: BorrowedRecord<'_>,
+        mut owned: OwnedPayload,
         route: Route,
         timeout: Timeout,
     ) -> Result<DeliveryFuture, SendError> {
-        let is_first = ticket.line_up(record.topic, self.lanes(&record));
+        let is_first = ticket.join_order(record.topic, self.order_keys(&record));
         if is_first && route == Route::Inline {
-            // Only librdkafka's queue can hold it up, so it waits with its caller, who can still withdraw it.
-            let sent = self.hand_over(&ticket, || Ok(Borrowed { headers: record.headers.clone(), ..record }));
+            // Only librdkafka's queue can delay this record, so wait here, where the caller can still cancel the send.
+            let sent =
+                self.send_to_client(&ticket, || Ok(BorrowedRecord { headers: record.headers.clone(), ..record }));
             return match ticket.attempt(within(timeout, "librdkafka's queue", sent)).await {
                 Ok(report) => {
-                    Ok(DeliveryFuture(Pending::Direct(sent_inline(report, record.payload, &mut owned.progress))))
+                    Ok(DeliveryFuture(DeliveryState::Direct(sent_inline(report, record.payload, &mut owned.progress))))
                 }
-                Err(error) => Err(hand_back(error, record, owned)),
+                Err(error) => Err(not_sent_with_record(error, record, owned)),
             };
         }
 
         let len = record.payload.map_or(0, <[u8]>::len);
         let memory = if route == Route::Offload { self.store.settings().upload_memory(len) } else { len };
-        let permit = self.permit(&ticket, envelope(&record).size() + memory);
+        let permit = self.permit(&ticket, sizes(&record).total() + memory);
         let permit = match ticket.attempt(within(timeout, "the producer's memory budget", permit)).await {
             Ok(permit) => permit,
-            Err(error) => return Err(hand_back(error, record, owned)),
+            Err(error) => return Err(not_sent_with_record(error, record, owned)),
         };
         let job = Job { record: OwnedRecord::new(record, owned.bytes), ticket, permit };
         Ok(match route {
@@ -95,26 +100,27 @@ impl<C: ClientContext + 'static> Shared<C> {
         })
     }
 
-    pub(super) fn lanes(&self, record: &Borrowed<'_>) -> Vec<Lane> {
-        self.order.lanes(record.topic, record.key, record.partition)
+    pub(super) fn order_keys(&self, record: &BorrowedRecord<'_>) -> Vec<OrderKey> {
+        self.order.order_keys(record.topic, record.key, record.partition)
     }
 
-    /// Room is granted in order. A topic's first record never waits for it, or all behind it could be stuck.
+    /// Reserves memory, in order of arrival. A topic's first record never waits for it, because the records behind it
+    /// may be holding all the memory.
     pub(super) async fn permit(&self, ticket: &Ticket, bytes: usize) -> Result<Permit> {
         tokio::select! {
             biased;
             permit = self.budget.take(bytes + QUEUED_OVERHEAD) => Ok(permit),
-            () = ticket.head_of_topic() => Ok(Permit::default()),
+            () = ticket.wait_until_first_in_topic() => Ok(Permit::default()),
         }
     }
 
-    /// Gives a record to librdkafka in its turn, waiting while the client's queue is full.
-    pub(super) async fn hand_over<'a>(
+    /// Gives a record to librdkafka once earlier records have gone, and retries while the client's queue is full.
+    pub(super) async fn send_to_client<'a>(
         &self,
         ticket: &Ticket,
-        record: impl Fn() -> Result<Borrowed<'a>>,
+        record: impl Fn() -> Result<BorrowedRecord<'a>>,
     ) -> Result<rdkafka::producer::DeliveryFuture> {
-        ticket.turn().await;
+        ticket.wait_for_turn().await;
         loop {
             let record = record()?;
             match ticket.within_epoch(|| self.client.send_result(record).map_err(|(error, _)| error))? {
@@ -124,27 +130,28 @@ impl<C: ClientContext + 'static> Shared<C> {
         }
     }
 
-    pub(super) fn route(&self, record: &Borrowed<'_>) -> Result<Route> {
-        let (envelope, payload) = (envelope(record), record.payload.unwrap_or_default());
+    pub(super) fn route(&self, record: &BorrowedRecord<'_>) -> Result<Route> {
+        let sizes = sizes(record);
+        let payload = record.payload.unwrap_or_default();
         if record.payload.is_none() || !is_marked(record.headers.as_ref()) {
             let reference_len = || self.store.reference_len(record.topic, payload.len() as u64);
-            let route = self.policy.route(envelope, payload.len(), reference_len)?;
+            let route = self.policy.route(sizes, payload.len(), reference_len)?;
             return Ok(if route == Route::Inline && self.format.overhead() > 0 { Route::Framed } else { route });
         }
         // A reference is being forwarded. One that is too new to read here may still be readable downstream.
         match Reference::parse(payload) {
             Err(error) if error.kind() == ErrorKind::Malformed => Err(error.context("it has the header `claim-check`")),
-            _ => self.policy.require_fit(envelope, payload.len()).map(|()| Route::Inline),
+            _ => self.policy.require_fit(sizes, payload.len()).map(|()| Route::Inline),
         }
     }
 
-    pub(super) fn refuse(&self, error: Error, record: Borrowed<'_>, owned: Owned) -> SendError {
+    pub(super) fn refuse(&self, error: Error, record: BorrowedRecord<'_>, owned: OwnedPayload) -> SendError {
         self.queue.note_failure(&error);
-        hand_back(error, record, owned)
+        not_sent_with_record(error, record, owned)
     }
 }
 
-fn hand_back(error: Error, record: Borrowed<'_>, owned: Owned) -> SendError {
+fn not_sent_with_record(error: Error, record: BorrowedRecord<'_>, owned: OwnedPayload) -> SendError {
     SendError::not_sent(record.topic, error).with_record(Some(OwnedRecord::new(record, owned.bytes)))
 }
 
@@ -159,8 +166,8 @@ pub(super) fn sent_inline<T>(report: T, payload: Option<&[u8]>, progress: &mut U
     report
 }
 
-async fn within<T>(timeout: Timeout, place: &str, wait_for_room: impl Future<Output = Result<T>>) -> Result<T> {
-    task::within(timeout, wait_for_room).await.unwrap_or_else(|| {
+async fn within<T>(timeout: Timeout, place: &str, wait_for_space: impl Future<Output = Result<T>>) -> Result<T> {
+    task::within(timeout, wait_for_space).await.unwrap_or_else(|| {
         let cause = KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull);
         Err(Error::caused_by(ErrorKind::Unavailable, format!("there was no room in {place} in time"), cause))
     })

@@ -1,4 +1,4 @@
-//! Flushing and transactions, which have to take in the records that librdkafka has not seen yet.
+//! Flushing and transactions, which must include the records that librdkafka has not seen yet.
 
 use std::time::{Duration, Instant};
 
@@ -16,15 +16,18 @@ const OVERRUN: Duration = Duration::from_secs(5);
 impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     /// Waits until every record sent so far, uploads and streams included, is delivered or has failed.
     ///
-    /// It also waits for the notes that those records leave for cleanup, and never fails because of one.
+    /// It also waits for the writer notes that those records leave in the store for cleanup. A note never makes it
+    /// fail.
     ///
     /// # Errors
     ///
-    /// If the time runs out. A record's own failure is reported by its [`DeliveryFuture`](super::DeliveryFuture).
+    /// If the time runs out: [`Unavailable`](crate::ErrorKind::Unavailable) while uploads are running, and
+    /// [`Kafka`](crate::ErrorKind::Kafka) after them. A record's own failure is reported by its
+    /// [`DeliveryFuture`](super::DeliveryFuture).
     ///
     /// # Cancel safety
     ///
-    /// Dropping it affects no record.
+    /// It is cancel safe: dropping the future affects no record.
     pub async fn flush(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let settled = async {
             self.0.queue.drained().await;
@@ -32,25 +35,29 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         };
         let left = await_uploads(timeout.into(), settled).await?;
         let flushed = self.on_client("cannot flush the producer", move |client| client.flush(left));
-        // A note that is late fails nothing.
+        // A late note does not fail the flush.
         tokio::join!(flushed, task::within(left, self.0.notes.written())).0
     }
 
-    /// Readies a producer that has a `transactional.id`, and fences off its predecessors.
+    /// Initializes a producer that has a `transactional.id`, and fences earlier producers with that id.
     ///
     /// # Errors
     ///
-    /// The Kafka client's.
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the client fails.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once the future has been polled, the call continues in the background even if it is dropped.
     pub async fn init_transactions(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let timeout = timeout.into();
         self.on_client("cannot initialize transactions", move |client| client.init_transactions(timeout)).await
     }
 
-    /// Begins a transaction. A record sent before it, and still waiting, fails rather than join it.
+    /// Begins a transaction. A record that was sent before this call and is still queued fails, rather than join it.
     ///
     /// # Errors
     ///
-    /// The Kafka client's.
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the client fails.
     pub fn begin_transaction(&self) -> Result<()> {
         let begin =
             || self.0.client.begin_transaction().map_err(|error| Error::kafka("cannot begin a transaction", error));
@@ -61,16 +68,22 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///
     /// # Errors
     ///
-    /// The Kafka client's: see [`Error::requires_abort`]. If the client overruns the timeout by 5 seconds, it is
-    /// given up on, and the producer is of no more use.
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the client fails; see [`Error::requires_abort`]. If the client overruns
+    /// the timeout by 5 seconds, the call is abandoned and the producer must be replaced.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once the future has been polled, the call continues in the background even if it is dropped.
     pub async fn send_offsets_to_transaction(
         &self,
         offsets: &TopicPartitionList,
         group: ConsumerGroupMetadata,
         timeout: impl Into<Timeout>,
     ) -> Result<()> {
-        let (offsets, timeout) = (offsets.clone(), timeout.into());
-        let (client, failed) = (self.0.client.clone(), "cannot add offsets to the transaction");
+        let offsets = offsets.clone();
+        let timeout = timeout.into();
+        let client = self.0.client.clone();
+        let failed = "cannot add offsets to the transaction";
         // librdkafka can overrun this timeout without end when a coordinator has crashed.
         let limit = match timeout {
             Timeout::After(limit) => Timeout::After(limit.saturating_add(OVERRUN)),
@@ -89,13 +102,15 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///
     /// # Errors
     ///
-    /// [`Aborted`](ErrorKind::Aborted) if one of its records was not sent, and else a timeout or the Kafka
-    /// client's error. Call this again if that [is retriable](Error::is_retriable), and abort if it
-    /// [says so](Error::requires_abort).
+    /// [`Aborted`](crate::ErrorKind::Aborted) if one of the transaction's records was not sent,
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the uploads do not finish in time, or
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the client fails. Call this again if the error [is
+    /// retriable](Error::is_retriable), and abort if it [requires that](Error::requires_abort).
     ///
     /// # Cancel safety
     ///
-    /// Once the uploads have ended, the commit goes on if this is dropped.
+    /// If the future is dropped while uploads are running, nothing is committed. After that, the commit continues in
+    /// the background.
     pub async fn commit_transaction(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let left = await_uploads(timeout.into(), self.0.queue.drained()).await?;
         if let Some(failure) = self.0.queue.first_failure() {
@@ -112,11 +127,11 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///
     /// # Errors
     ///
-    /// The Kafka client's. After a timeout, call this again.
+    /// [`Kafka`](crate::ErrorKind::Kafka) if the client fails. After a timeout, call this again.
     ///
     /// # Cancel safety
     ///
-    /// Once polled, the abort goes on if this is dropped.
+    /// Once the future has been polled, the abort continues in the background even if it is dropped.
     pub async fn abort_transaction(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let timeout = timeout.into();
         self.0.queue.end_epoch(|| Ok(()))?;
@@ -135,7 +150,7 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     }
 }
 
-/// The time that is left afterwards.
+/// Waits for `uploads`, and returns what is left of the timeout.
 async fn await_uploads(timeout: Timeout, uploads: impl Future<Output = ()>) -> Result<Timeout> {
     let started = Instant::now();
     task::within(timeout, uploads)

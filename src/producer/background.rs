@@ -1,4 +1,4 @@
-//! The background half of a send: the upload, the wait for its turn, and the broker's answer.
+//! The background half of a send: upload the payload, wait for earlier records, and await the delivery report.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use rdkafka::ClientContext;
 use rdkafka::producer::future_producer::Delivery;
 use tracing::Instrument;
 
-use super::delivery::{Pending, outcome};
+use super::delivery::{DeliveryState, outcome};
 use super::queue::Ticket;
-use super::record::{Borrowed, OwnedRecord};
+use super::record::{BorrowedRecord, OwnedRecord};
 use super::submit::sent_inline;
 use super::{DeliveryFuture, SendError, Shared};
 use crate::budget::{Budget, Permit};
@@ -18,26 +18,27 @@ use crate::store::{Upload, UploadProgress};
 use crate::telemetry::{self, Carried, Direction};
 use crate::{Reference, Result};
 
-/// A record that has its place and its room, and goes on whether or not anyone waits for it.
+/// A record that is queued and has its memory reserved. It is sent whether or not anyone awaits its delivery.
 pub(super) struct Job {
     pub(super) record: OwnedRecord,
     pub(super) ticket: Ticket,
     pub(super) permit: Permit,
 }
 
-/// A payload that cannot go to librdkafka as it is.
+/// Where the payload is, for a record that cannot go to librdkafka unchanged.
 pub(super) enum PayloadSource {
-    /// In the record, where it stays, in a format that frames every record.
+    /// The payload stays inline, but the format adds flags to every record.
     Framed(UploadProgress),
-    /// In the record.
+    /// The payload is in the record, and has yet to be uploaded.
     InMemory(UploadProgress),
-    /// Read to its end, with its last chunk and parts still to go up.
+    /// The payload has been read to its end. Its last chunk and parts have yet to be uploaded.
     Streamed(Box<Upload>, Bytes),
+    /// The payload is already in a store.
     Existing(Reference),
 }
 
 impl PayloadSource {
-    /// The bytes that it holds outside the record.
+    /// Returns the bytes that it holds outside the record.
     pub(super) fn memory(&self) -> usize {
         if let Self::Streamed(upload, last) = self { upload.pending_len() + last.len() } else { 0 }
     }
@@ -45,13 +46,13 @@ impl PayloadSource {
 
 impl<C: ClientContext + 'static> Shared<C> {
     pub(super) fn spawn_inline(self: &Arc<Self>, job: Job, progress: UploadProgress) -> DeliveryFuture {
-        job.ticket.promise();
-        DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_inline(job, progress))))
+        job.ticket.mark_enqueued();
+        DeliveryFuture(DeliveryState::Queued(tokio::spawn(self.clone().deliver_inline(job, progress))))
     }
 
     pub(super) fn spawn_wrapped(self: &Arc<Self>, job: Job, source: PayloadSource) -> DeliveryFuture {
-        job.ticket.promise();
-        DeliveryFuture(Pending::Queued(tokio::spawn(self.clone().carry_wrapped(job, source).in_current_span())))
+        job.ticket.mark_enqueued();
+        DeliveryFuture(DeliveryState::Queued(tokio::spawn(self.clone().deliver_wrapped(job, source).in_current_span())))
     }
 
     pub(super) fn start_upload(
@@ -65,10 +66,10 @@ impl<C: ClientContext + 'static> Shared<C> {
         Upload::new(self.store.object(&self.format.object_path(topic, id)?), id, len, budget, progress)
     }
 
-    async fn carry_inline(self: Arc<Self>, job: Job, mut progress: UploadProgress) -> Result<Delivery, SendError> {
+    async fn deliver_inline(self: Arc<Self>, job: Job, mut progress: UploadProgress) -> Result<Delivery, SendError> {
         let Job { record, ticket, permit } = job;
         let payload = record.payload.as_deref();
-        let report = match ticket.attempt(self.hand_over(&ticket, || Ok(record.borrow()))).await {
+        let report = match ticket.attempt(self.send_to_client(&ticket, || Ok(record.borrow()))).await {
             Ok(report) => sent_inline(report, payload, &mut progress),
             Err(error) => return Err(SendError::not_sent(&record.topic, error).with_record(Some(record))),
         };
@@ -77,11 +78,12 @@ impl<C: ClientContext + 'static> Shared<C> {
         outcome(report.await)
     }
 
-    /// The payload and its room are held until the broker has answered, so that a failure can hand it back.
-    async fn carry_wrapped(self: Arc<Self>, job: Job, source: PayloadSource) -> Result<Delivery, SendError> {
+    /// Uploads and sends a record. The payload and its memory permit are held until the broker has answered, so that an
+    /// error can return the record.
+    async fn deliver_wrapped(self: Arc<Self>, job: Job, source: PayloadSource) -> Result<Delivery, SendError> {
         let Job { record, ticket, permit } = job;
-        let (mut new_object, in_memory) =
-            (None, matches!(source, PayloadSource::Framed(_) | PayloadSource::InMemory(_)));
+        let mut new_object = None;
+        let in_memory = matches!(source, PayloadSource::Framed(_) | PayloadSource::InMemory(_));
         let send = async {
             let (reference, id) = self.store_payload(&record, source).await?;
             new_object = id.and(reference.as_ref()).map(|reference| reference.uri().to_owned());
@@ -93,14 +95,14 @@ impl<C: ClientContext + 'static> Shared<C> {
             );
             let wrapped = || {
                 id.map_or(Ok(()), |id| id.require_fresh(self.max_upload_age))?;
-                Ok(Borrowed {
+                Ok(BorrowedRecord {
                     key: wire.key.as_deref(),
                     payload: wire.value.as_deref(),
                     headers: wire.headers.clone(),
                     ..record.borrow()
                 })
             };
-            let report = self.hand_over(&ticket, wrapped).await?;
+            let report = self.send_to_client(&ticket, wrapped).await?;
             let day = id.filter(|_| self.format.is_collected()).map(ObjectId::day);
             let note = day.and_then(|day| self.notes.due(&record.topic, day));
             match reference {
@@ -122,14 +124,14 @@ impl<C: ClientContext + 'static> Shared<C> {
         let (delivery, note) =
             result.map_err(|error| error.with_object(new_object).with_record(in_memory.then_some(record)))?;
         drop((ticket, permit));
-        // Before the delivery is reported, because a program may end as soon as it has that.
+        // Write the note before reporting the delivery, because a program may exit as soon as it has the report.
         if let Some(note) = note {
             self.notes.write(note, &self.client, &self.store).await;
         }
         Ok(delivery)
     }
 
-    /// The reference if there is one, and the id of its object if that is new.
+    /// Uploads the payload if it needs that. Returns the reference, if there is one, and the object's id, if it is new.
     async fn store_payload(
         &self,
         record: &OwnedRecord,
@@ -147,7 +149,8 @@ impl<C: ClientContext + 'static> Shared<C> {
                 (upload.write(last).await?, slot)
             }
             PayloadSource::InMemory(progress) => {
-                let (slot, payload) = (slot.await, record.payload.clone().unwrap_or_default());
+                let slot = slot.await;
+                let payload = record.payload.clone().unwrap_or_default();
                 let upload =
                     self.start_upload(&record.topic, Some(payload.len() as u64), Budget::unlimited(), progress)?;
                 (upload.write(payload).await?, slot)
