@@ -1,4 +1,4 @@
-//! A bound on the bytes that transfers hold.
+//! A limit on the memory that transfers hold.
 
 use std::sync::Arc;
 
@@ -7,14 +7,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// A semaphore counts in `u32`, which in bytes would cap a budget at 4 GiB.
 const UNIT: usize = 1 << 10;
 
-/// Grants room in the order that it was asked for. Nobody gets more than seven eighths, so small requests go on.
+/// A memory budget that serves requests in order. One request is charged at most seven eighths of it, so that small
+/// requests can proceed beside a very large one.
 #[derive(Debug, Clone)]
 pub(crate) struct Budget {
     free: Arc<Semaphore>,
     units: u32,
 }
 
-/// Given back when dropped. The default is room outside any budget.
+/// Reserved memory, which is released on drop. The default permit reserves nothing.
 #[derive(Debug, Default)]
 pub(crate) struct Permit {
     _permit: Option<OwnedSemaphorePermit>,
@@ -26,7 +27,7 @@ impl Budget {
         Self { free: Arc::new(Semaphore::new(units)), units: units as u32 }
     }
 
-    /// For a transfer whose memory is accounted for elsewhere.
+    /// Returns a budget without a limit, for a transfer whose memory is counted elsewhere.
     pub(crate) fn unlimited() -> Self {
         Self::new(usize::MAX)
     }
@@ -35,7 +36,7 @@ impl Budget {
         Permit { _permit: self.free.clone().acquire_many_owned(self.units_for(bytes)).await.ok() }
     }
 
-    /// Takes room only if it is free now and all within the budget.
+    /// Reserves memory only if all of it is free now.
     pub(crate) fn try_take(&self, bytes: usize) -> Option<Permit> {
         let units = bytes.div_ceil(UNIT).try_into().ok()?;
         Some(Permit { _permit: Some(self.free.clone().try_acquire_many_owned(units).ok()?) })

@@ -9,29 +9,29 @@ use rdkafka::error::KafkaError;
 /// A result whose error defaults to [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, told apart by what the caller would do next.
+/// The kind of an [`Error`]. Kinds differ where a caller would react differently.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The object, or the topic, does not exist.
     Missing,
-    /// Kafka has dropped the record since it was fetched, and its object has gone too. Carry on.
+    /// Kafka has deleted the record since it was fetched, and its object is gone too. Skip the record.
     Expired,
-    /// The credentials are wrong, or lack a right.
+    /// The credentials are wrong, or lack a permission.
     Denied,
-    /// A server failed or did not answer, or there was no room in time. Try again.
+    /// A server failed or did not answer, or a queue stayed full until the timeout. Try again.
     Unavailable,
     /// The object is not what its reference describes.
     Corrupt,
-    /// Past a limit of this process: the Kafka client's or this crate's.
+    /// The record or payload exceeds a limit in this process: the Kafka client's or this crate's.
     TooLarge,
-    /// The broker refused the record for its size: past the topic's limit.
+    /// The broker refused the record because it exceeds the topic's size limit.
     TooLargeForTopic,
     /// The reference points outside every configured base URL.
     OutsideStore,
-    /// The record is marked as a reference, and its value is none.
+    /// The record is marked as a reference, but its value is not one.
     Malformed,
-    /// Needs a newer release of this crate, or a Cargo feature that is off.
+    /// The operation needs a newer release of this crate, or a Cargo feature that is off.
     Unsupported,
     /// A URL, an option or an argument is wrong.
     InvalidInput,
@@ -43,13 +43,21 @@ pub enum ErrorKind {
     Io,
     /// Any other failure of the Kafka client: see [`Error::kafka_error`].
     Kafka,
-    /// The payload has been erased on purpose. Pass over the record.
+    /// The payload has been erased on purpose. Skip the record.
     Erased,
 }
 
-/// A failure: a [kind](Self::kind) for programs and a message for people.
+/// The crate's error type, with a [kind](Self::kind) for programs and a message for people.
 ///
-/// As in rdkafka and object_store, the message includes its cause. It holds no secret.
+/// As in rdkafka and object_store, the message includes its cause. It never contains a secret.
+///
+/// ```
+/// use kafka_claim_check::{ErrorKind, Reference};
+///
+/// let error = Reference::parse(b"not a reference").unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Malformed);
+/// assert!(!error.is_retriable());
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -61,17 +69,17 @@ struct Details {
 }
 
 impl Error {
-    /// What went wrong.
+    /// Returns the kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The Kafka client's own error, if that is the cause.
+    /// Returns the Kafka client's own error, if that is the cause.
     pub fn kafka_error(&self) -> Option<&KafkaError> {
         causes(self).find_map(|cause| cause.downcast_ref())
     }
 
-    /// Whether the same call may well succeed if it is made again.
+    /// Returns whether the same call may succeed if it is repeated.
     pub fn is_retriable(&self) -> bool {
         match self.kafka_error() {
             _ if self.requires_abort() => false,
@@ -82,7 +90,7 @@ impl Error {
         }
     }
 
-    /// Whether the open transaction can only be aborted now.
+    /// Returns whether the open transaction must now be aborted.
     pub fn requires_abort(&self) -> bool {
         self.kind() == ErrorKind::Aborted
             || matches!(self.kafka_error(), Some(KafkaError::Transaction(error)) if error.txn_requires_abort())
@@ -120,13 +128,13 @@ impl Error {
         Self::new(ErrorKind::Unsupported, format!("{what} needs kafka-claim-check's Cargo feature `{feature}`"))
     }
 
-    /// The same error, with a remark after its message.
+    /// Returns the same error, with a remark after its message.
     pub(crate) fn remark(&self, remark: &str) -> Self {
         let Details { kind, message, source } = &*self.0;
         Self(Arc::new(Details { kind: *kind, message: format!("{message} ({remark})"), source: source.clone() }))
     }
 
-    /// The same kind of error, under a message that says where it happened.
+    /// Returns the same error, with a prefix that says where it happened.
     pub(crate) fn context(self, message: impl Into<String>) -> Self {
         Self::caused_by(self.kind(), message, self)
     }
@@ -163,7 +171,7 @@ impl From<Error> for io::Error {
     }
 }
 
-/// The error itself, then each of its causes.
+/// Iterates over the error itself and then each of its causes.
 pub(crate) fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
 }

@@ -30,15 +30,15 @@ pub(crate) trait Format: Send + Sync {
     /// Refuses a reference that the format cannot pass on.
     fn check_reference(&self, reference: &Reference) -> Result<()>;
 
-    /// The most bytes that it adds to an inline record.
+    /// Returns the most bytes that the format adds to an inline record.
     fn overhead(&self) -> usize;
 
     fn object_path(&self, topic: &str, id: ObjectId) -> Result<Path>;
 
-    /// Whether cleanup looks after its objects.
+    /// Returns whether cleanup deletes this format's unreferenced objects.
     fn is_collected(&self) -> bool;
 
-    /// The record as Kafka is to carry it. There is a `reference` if the value has been stored.
+    /// Builds the record to give to librdkafka. `reference` is set if the value has been stored.
     fn wrap(
         &self,
         key: Option<&[u8]>,
@@ -48,16 +48,16 @@ pub(crate) trait Format: Send + Sync {
     ) -> Contents;
 }
 
-/// Reads the records of a foreign format: all those without this crate's header.
+/// Reads a foreign format. It is given every record that lacks this crate's header.
 pub(crate) trait ForeignReader: Send + Sync {
     fn claim(&self, contents: &Contents) -> Result<Arc<dyn Claim>>;
 }
 
-/// What stands between a record as Kafka carried it and as it was sent.
+/// The steps that turn a record as it is in Kafka back into the record that the application sent.
 ///
 /// For a `lazy` consumer, a stored value is not downloaded before the record is handed over.
 pub(crate) trait Claim: Send + Sync {
-    /// The memory for the download that must come before the record is handed over, if one must.
+    /// Returns the memory needed for the download that precedes the handover, or `None` if there is no such download.
     fn download_bytes(&self, lazy: bool) -> Result<Option<usize>>;
 
     fn download(self: Arc<Self>, lazy: bool) -> BoxFuture<'static, Result<Downloaded>>;

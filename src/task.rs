@@ -1,11 +1,11 @@
-//! Work that runs beside the caller.
+//! Helpers for blocking work and timeouts.
 
 use rdkafka::util::Timeout;
 use tokio::task::JoinError;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Runs heavy or blocking work off the async threads. It starts at once, polled or not.
+/// Runs heavy or blocking work on tokio's blocking pool. It starts at once, even if the future is never polled.
 pub(crate) fn blocking<T, F>(work: F) -> impl Future<Output = Result<T>> + use<T, F>
 where
     T: Send + 'static,
@@ -15,7 +15,7 @@ where
     async { task.await.map_err(interrupted) }
 }
 
-/// Runs blocking work that may never end, and gives `None` if the time runs out. The work then goes on.
+/// Runs blocking work that may never end. Returns `None` if the time runs out, and the work then continues.
 ///
 /// It gets a thread of its own, because tokio's shutdown would wait for one from its pool.
 pub(crate) async fn abandonable<T, F>(limit: Timeout, work: F) -> Result<Option<T>>
@@ -29,7 +29,7 @@ where
     Ok(within(limit, outcome).await.and_then(Result::ok))
 }
 
-/// `None` if the time ran out. The future is polled at least once.
+/// Awaits a future, and returns `None` if the time runs out. The future is polled at least once.
 pub(crate) async fn within<T>(timeout: Timeout, future: impl Future<Output = T>) -> Option<T> {
     match timeout {
         Timeout::Never => Some(future.await),
@@ -37,7 +37,7 @@ pub(crate) async fn within<T>(timeout: Timeout, future: impl Future<Output = T>)
     }
 }
 
-/// Passes a task's panic on. The only other way for one to end early is the runtime's shutdown.
+/// Resumes a task's panic. Otherwise returns an error for the only other cause, the runtime's shutdown.
 pub(crate) fn interrupted(error: JoinError) -> Error {
     match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),

@@ -1,4 +1,4 @@
-//! Every metric that the crate reports. Without the `metrics` feature these are empty.
+//! Every metric that the crate reports. Without the `metrics` feature, these functions do nothing.
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables, dead_code))]
 
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ pub(crate) enum Carried {
     Offloaded,
 }
 
-/// A record was given to librdkafka, or to the application.
+/// Counts a record that was given to librdkafka or to the application.
 #[inline]
 pub(crate) fn record(direction: Direction, route: Carried, payload_bytes: u64) {
     #[cfg(feature = "metrics")]
@@ -39,7 +39,7 @@ pub(crate) fn record(direction: Direction, route: Carried, payload_bytes: u64) {
     }
 }
 
-/// The application was told of a failure.
+/// Counts an error that was returned to the application.
 pub(crate) fn error(direction: Direction, kind: ErrorKind) {
     #[cfg(feature = "metrics")]
     metrics::counter!("claim_check_errors_total", "direction" => direction.label(), "kind" => format!("{kind:?}"))
@@ -51,7 +51,7 @@ pub(crate) fn retry(direction: Direction) {
     metrics::counter!("claim_check_retries_total", "direction" => direction.label()).increment(1);
 }
 
-/// A late request was sent a second time, and both have been decided.
+/// Counts a hedged request, which is a slow request sent a second time, once it is known which one won.
 #[cfg(any(feature = "s3", feature = "azure", feature = "gcs"))]
 pub(crate) fn hedge(direction: Direction, has_won: bool) {
     #[cfg(feature = "metrics")]
@@ -91,7 +91,7 @@ pub(crate) fn partition(group: &str, topic: &str, partition: i32, gauges: Partit
     }
 }
 
-/// A whole payload went up or came down.
+/// Records the duration of a whole payload's upload or download.
 pub(crate) fn transferred(direction: Direction, started: Instant) {
     #[cfg(feature = "metrics")]
     metrics::histogram!("claim_check_transfer_seconds", "direction" => direction.label()).record(started.elapsed());

@@ -1,4 +1,5 @@
-//! Kafka's four codecs as that library uses them. It pads their output with zeros, so each reads one stream and stops.
+//! Kafka's four compression codecs, as bakdata's serde uses them. The serde pads their output with zeros, so each
+//! decoder reads one stream and then stops.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -7,7 +8,7 @@ use crate::{Error, ErrorKind, Result};
 
 const SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
 
-/// The writer's blocks hold 32 KiB.
+/// The largest block accepted. The Java writer's blocks hold 32 KiB.
 const MAX_SNAPPY_BLOCK: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,7 +38,7 @@ impl Codec {
     }
 }
 
-/// snappy-java's stream: a 16-byte header, then blocks that each follow their length. It has no end mark.
+/// Decodes snappy-java's stream format: a 16-byte header, then length-prefixed blocks, with no end marker.
 struct Xerial {
     stored: BlockingReader,
     block: Cursor<Vec<u8>>,

@@ -1,4 +1,4 @@
-//! How a key or a value says that it is inline or stored. No I/O.
+//! The flags that mark a key or a value as inline or stored. This module does no I/O.
 
 use std::ffi::CStr;
 
@@ -19,38 +19,38 @@ const BACKED: u8 = 1;
 
 const KEY_FLAG: &CStr = c"__large.message.backed.key";
 const VALUE_FLAG: &CStr = c"__large.message.backed.value";
-/// The name from 4.0.0, and the one before it, which does have two dots.
+/// The compression header's name since the serde's version 4.0.0, and its earlier name, which really has two dots.
 const CODECS: [&CStr; 2] = [c"__large.message.backed.compression", c"__large.message.backed..compression"];
 
 /// S3 allows a key of 1,024 bytes.
 const MAX_URI_LEN: usize = 4 << 10;
 
-/// What a key or a value is.
+/// Where the bytes of a key or a value are.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Side<Stored = Url> {
+pub(super) enum Field<Location = Url> {
     Plain,
     AfterFlagByte,
-    Stored(Stored),
+    Stored(Location),
 }
 
 impl Bakdata {
-    /// The key, the value, and the codec of whichever is stored.
+    /// Parses a record's key and value, and the compression codec of whichever is stored.
     pub(super) fn parse(
         &self,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         all: Option<&OwnedHeaders>,
-    ) -> Result<(Side, Side, Option<Codec>)> {
+    ) -> Result<(Field, Field, Option<Codec>)> {
         let header = |name: &CStr| headers::last(all?, name);
-        let key = parse_side(key, header(KEY_FLAG), self.keys && !self.accept_no_headers);
+        let key = parse_field(key, header(KEY_FLAG), self.keys && !self.accept_no_headers);
         let key = key.map_err(|error| error.context("the key is not in the bakdata format"))?;
-        let value = parse_side(value, header(VALUE_FLAG), !self.accept_no_headers);
+        let value = parse_field(value, header(VALUE_FLAG), !self.accept_no_headers);
         let value = value.map_err(|error| error.context("the value is not in the bakdata format"))?;
         let codec = CODECS.into_iter().find_map(header).map(Codec::from_id).transpose()?.flatten();
         Ok((key, value, codec))
     }
 
-    /// `uri` is where the value is stored, if it is.
+    /// Adds the format's flags to a record. `uri` is the value's object, if the value is stored.
     pub(super) fn frame(
         &self,
         key: Option<&[u8]>,
@@ -75,18 +75,18 @@ impl Bakdata {
         Contents { key, value, headers }
     }
 
-    /// The most that framing adds to a record.
+    /// Returns the most bytes that the flags add to a record.
     pub(super) fn flags_len(&self) -> usize {
         let of = |name: &CStr| if self.use_headers { header_size(name.count_bytes(), Some(1)) } else { 1 };
         of(VALUE_FLAG) + if self.keys { of(KEY_FLAG) } else { 0 }
     }
 }
 
-/// Whether a record's key or value is stored, under any of the format's options.
+/// Returns whether a record's key or value is stored, under any of the format's options.
 pub(crate) fn is_stored(record: &impl Message) -> bool {
     [(record.payload(), VALUE_FLAG), (record.key(), KEY_FLAG)].into_iter().any(|(bytes, flag)| {
         let header = record.headers().and_then(|all| headers::last(all, flag));
-        matches!(parse_side(bytes, header, true), Ok(Side::Stored(_)))
+        matches!(parse_field(bytes, header, true), Ok(Field::Stored(_)))
     })
 }
 
@@ -94,21 +94,21 @@ pub(super) fn without_flags(all: Option<OwnedHeaders>) -> Option<OwnedHeaders> {
     [KEY_FLAG, VALUE_FLAG].into_iter().chain(CODECS).fold(all, headers::without)
 }
 
-pub(super) fn parse_side(bytes: Option<&[u8]>, header: Option<&[u8]>, has_flag_byte: bool) -> Result<Side> {
+pub(super) fn parse_field(bytes: Option<&[u8]>, header: Option<&[u8]>, has_flag_byte: bool) -> Result<Field> {
     let malformed = |why: &str| Error::new(ErrorKind::Malformed, why);
     let (flag, rest, inline) = match (bytes, header) {
-        (Some(bytes), Some(header)) => (header.first(), bytes, Side::Plain),
+        (Some(bytes), Some(header)) => (header.first(), bytes, Field::Plain),
         (Some(bytes), None) if has_flag_byte => {
-            (bytes.first(), bytes.get(1..).unwrap_or_default(), Side::AfterFlagByte)
+            (bytes.first(), bytes.get(1..).unwrap_or_default(), Field::AfterFlagByte)
         }
-        _ => return Ok(Side::Plain),
+        _ => return Ok(Field::Plain),
     };
     match flag.copied() {
         Some(INLINE) => Ok(inline),
         Some(BACKED) => {
             let text = str::from_utf8(rest).ok().filter(|text| text.len() <= MAX_URI_LEN);
             let uri = text.and_then(|text| parse_uri(&rename_scheme(text, "abs://", "az://")).ok());
-            uri.map(Side::Stored).ok_or_else(|| malformed("it is flagged as stored, and is not an object's URL"))
+            uri.map(Field::Stored).ok_or_else(|| malformed("it is flagged as stored, and is not an object's URL"))
         }
         _ => Err(malformed("its flag is neither 0 nor 1; for a topic with plain records too, set `accept_no_headers`")),
     }

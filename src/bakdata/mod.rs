@@ -18,8 +18,17 @@ use crate::{Error, PayloadStore, Reference, Result};
 /// The format of bakdata's kafka-large-message-serde, which Kafka Streams and Connect users run.
 ///
 /// Give it to [`ProducerBuilder::bakdata`](crate::ProducerBuilder::bakdata) or
-/// [`ConsumerBuilder::bakdata`](crate::ConsumerBuilder::bakdata), set as the Java side is. The default matches its
-/// default: a flag byte before each value. The format has no checksum, and cleanup never touches its objects.
+/// [`ConsumerBuilder::bakdata`](crate::ConsumerBuilder::bakdata), with the same options as the Java side. The default
+/// matches the serde's default: a flag byte before each value. The format has no checksum, and cleanup never deletes
+/// its objects.
+///
+/// ```no_run
+/// # use kafka_claim_check::{Bakdata, ClaimCheckConsumer, PayloadStore, rdkafka::ClientConfig};
+/// # async fn example(config: ClientConfig, store: PayloadStore) -> kafka_claim_check::Result<()> {
+/// let format = Bakdata::default().accept_no_headers(true);
+/// let consumer = ClaimCheckConsumer::builder(&config, store).bakdata(format).build()?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Bakdata {
@@ -29,19 +38,21 @@ pub struct Bakdata {
 }
 
 impl Bakdata {
-    /// `large.message.use.headers`: a producer writes a header instead of the flag byte. Consumers read both.
+    /// Makes a producer write a header instead of the flag byte, like `large.message.use.headers`. Consumers read both.
     pub fn use_headers(mut self, on: bool) -> Self {
         self.use_headers = on;
         self
     }
 
-    /// `large.message.accept.no.headers`: a consumer takes a record without the header as plain, with no flag byte.
+    /// Makes a consumer treat a record without the header as plain, with no flag byte, like
+    /// `large.message.accept.no.headers`.
     pub fn accept_no_headers(mut self, on: bool) -> Self {
         self.accept_no_headers = on;
         self
     }
 
-    /// Keys go through the serde too. A consumer then fetches offloaded keys; a producer keeps them inline.
+    /// Applies the format to keys too. A consumer then fetches offloaded keys. A producer flags keys, but keeps them
+    /// inline.
     pub fn keys(mut self, on: bool) -> Self {
         self.keys = on;
         self
@@ -53,7 +64,7 @@ impl Format for Bakdata {
         check_writable(store.home().base.url(), store.settings().encodes())
     }
 
-    /// Also refuses an object that cleanup would delete, since it does not read this format.
+    /// Also refuses an object that cleanup could delete, because cleanup does not see references in this format.
     fn check_reference(&self, Reference { uri, encoding, .. }: &Reference) -> Result<()> {
         if Path::from_url_path(uri.path()).is_ok_and(|path| is_collectable(&path)) {
             let why = "a record in the bakdata format would not keep cleanup from deleting it. Send its bytes instead";
@@ -66,7 +77,7 @@ impl Format for Bakdata {
         self.flags_len()
     }
 
-    /// It has no date folder, which is what keeps cleanup away from it.
+    /// The path has no date folder, so cleanup ignores it.
     fn object_path(&self, topic: &str, id: ObjectId) -> Result<Path> {
         Ok(topic_folder(topic)?.join("values").join(id.to_string()))
     }
@@ -104,8 +115,8 @@ fn check_writable(place: &Url, encoded: bool) -> Result<()> {
 pub fn fuzz(value: &[u8]) {
     use std::io::Read;
     let Some((&id, body)) = value.split_first() else { return };
-    _ = framing::parse_side(Some(value), None, true);
-    _ = framing::parse_side(Some(body), Some(&[id]), true);
+    _ = framing::parse_field(Some(value), None, true);
+    _ = framing::parse_field(Some(body), Some(&[id]), true);
     if let Ok(Some(codec)) = codec::Codec::from_id(&[id]) {
         let reader = codec.reader(Box::new(std::io::Cursor::new(body.to_vec())));
         _ = reader.and_then(|reader| std::io::copy(&mut reader.take(1 << 20), &mut std::io::sink()));

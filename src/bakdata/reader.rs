@@ -1,4 +1,4 @@
-//! Fetching what a bakdata record has in the store.
+//! Downloads the stored key and value of a bakdata record.
 
 use std::sync::Arc;
 use std::task::{Context, Waker};
@@ -9,42 +9,43 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Bakdata;
 use super::codec::Codec;
-use super::framing::{Side, without_flags};
+use super::framing::{Field, without_flags};
 use crate::budget::Budget;
 use crate::format::{Claim, Contents, Downloaded, ForeignReader};
 use crate::store::{Chunks, Object, collect, transform};
 use crate::{PayloadStore, Reference, Result};
 
-/// These records do not state their sizes, so the read-ahead buffer can bound only the number of their downloads.
-/// Their bytes have a budget here, taken once the store has told the size.
+/// Reads bakdata records. They do not state their sizes, so the consumer's buffer can limit only the number of their
+/// downloads. Their bytes count against a budget here, once the store has reported the size.
 pub(crate) struct Reader {
     format: Bakdata,
     store: PayloadStore,
-    lines: Arc<Lines>,
+    budgets: Arc<Budgets>,
 }
 
-struct Lines {
+struct Budgets {
     /// What the read-ahead buffer charges for each download.
     charge: usize,
-    stored: Line,
-    /// What a compressed object inflates to shows only as it is read, so that is counted afterwards.
-    inflated: Line,
+    stored: OrderedBudget,
+    /// The budget for decompressed bytes. Their size is unknown in advance, so they are counted afterwards.
+    inflated: OrderedBudget,
 }
 
-/// Room goes to downloads in the order that they started. Else later ones could keep it from the first for ever.
-struct Line {
+/// A budget that serves downloads in the order that they started. Otherwise later downloads could take all the memory,
+/// and the first would wait for ever.
+struct OrderedBudget {
     budget: Budget,
     turn: Arc<Mutex<()>>,
 }
 
 struct Framed {
-    lines: Arc<Lines>,
-    key: Side<Stored>,
-    value: Side<Stored>,
+    budgets: Arc<Budgets>,
+    key: Field<StoredObject>,
+    value: Field<StoredObject>,
 }
 
 #[derive(Clone)]
-struct Stored {
+struct StoredObject {
     object: Object,
     codec: Option<Codec>,
 }
@@ -52,42 +53,47 @@ struct Stored {
 impl Reader {
     pub(crate) fn new(format: Bakdata, store: PayloadStore, memory_budget: usize) -> Self {
         let charge = memory_budget / store.settings().concurrency;
-        let lines = Lines { charge, stored: Line::new(memory_budget), inflated: Line::new(memory_budget) };
-        Self { format, store, lines: Arc::new(lines) }
+        let budgets =
+            Budgets { charge, stored: OrderedBudget::new(memory_budget), inflated: OrderedBudget::new(memory_budget) };
+        Self { format, store, budgets: Arc::new(budgets) }
     }
 }
 
 impl ForeignReader for Reader {
     fn claim(&self, Contents { key, value, headers }: &Contents) -> Result<Arc<dyn Claim>> {
         let (key, value, codec) = self.format.parse(key.as_deref(), value.as_deref(), headers.as_ref())?;
-        let locate = |side: Side| match side {
-            Side::Plain => Ok(Side::Plain),
-            Side::AfterFlagByte => Ok(Side::AfterFlagByte),
-            Side::Stored(uri) => self.store.locate(&uri).map(|object| Side::Stored(Stored { object, codec })),
+        let locate = |field: Field| match field {
+            Field::Plain => Ok(Field::Plain),
+            Field::AfterFlagByte => Ok(Field::AfterFlagByte),
+            Field::Stored(uri) => self.store.locate(&uri).map(|object| Field::Stored(StoredObject { object, codec })),
         };
-        Ok(Arc::new(Framed { lines: self.lines.clone(), key: locate(key)?, value: locate(value)? }))
+        Ok(Arc::new(Framed { budgets: self.budgets.clone(), key: locate(key)?, value: locate(value)? }))
     }
 }
 
 impl Claim for Framed {
     fn download_bytes(&self, lazy: bool) -> Result<Option<usize>> {
-        Ok(self.downloads(lazy).iter().any(Option::is_some).then_some(self.lines.charge))
+        Ok(self.downloads(lazy).iter().any(Option::is_some).then_some(self.budgets.charge))
     }
 
     fn download(self: Arc<Self>, lazy: bool) -> BoxFuture<'static, Result<Downloaded>> {
-        let [key, value] = self.downloads(lazy).map(Option::<&Stored>::cloned);
+        let [key, value] = self.downloads(lazy).map(Option::<&StoredObject>::cloned);
         let is_compressed = key.iter().chain(&value).any(|stored| stored.codec.is_some());
-        let (to_download, to_inflate) = (self.lines.stored.join(), is_compressed.then(|| self.lines.inflated.join()));
+        let to_download = self.budgets.stored.join();
+        let to_inflate = is_compressed.then(|| self.budgets.inflated.join());
         async move {
-            let (key, value) = (measure(key).await?, measure(value).await?);
+            let key = measure(key).await?;
+            let value = measure(value).await?;
             let (turn, budget) = to_download.await;
-            // A payload, and the ranges that it is put together from.
+            // Twice the size: the payload, and the byte ranges that it is assembled from.
             let permit = budget.take(key.iter().chain(&value).map(|(_, size)| size.saturating_mul(2)).sum()).await;
             drop(turn);
-            let (key, value) = (download(key).await?, download(value).await?);
+            let key = download(key).await?;
+            let value = download(value).await?;
 
             let turn = OptionFuture::from(to_inflate).await;
-            let (key, value) = (inflate(key).await?, inflate(value).await?);
+            let key = inflate(key).await?;
+            let value = inflate(value).await?;
             let _permit = match turn {
                 Some((_turn, budget)) => budget.take(key.iter().chain(&value).map(Vec::capacity).sum()).await,
                 None => permit,
@@ -98,8 +104,8 @@ impl Claim for Framed {
     }
 
     fn unwrap(&self, contents: &mut Contents) {
-        for (side, bytes) in [(&self.key, &mut contents.key), (&self.value, &mut contents.value)] {
-            if let (Side::AfterFlagByte, Some(bytes)) = (side, bytes) {
+        for (field, bytes) in [(&self.key, &mut contents.key), (&self.value, &mut contents.value)] {
+            if let (Field::AfterFlagByte, Some(bytes)) = (field, bytes) {
                 bytes.remove(0);
             }
         }
@@ -124,12 +130,12 @@ impl Claim for Framed {
     }
 }
 
-impl Line {
+impl OrderedBudget {
     fn new(bytes: usize) -> Self {
         Self { budget: Budget::new(bytes), turn: Arc::default() }
     }
 
-    /// Takes a place in this call, and not when first polled.
+    /// Joins the queue during this call, rather than when the future is first polled.
     fn join(&self) -> impl Future<Output = (OwnedMutexGuard<()>, Budget)> + use<> {
         let mut turn = Box::pin(future::maybe_done(tokio::task::unconstrained(self.turn.clone().lock_owned())));
         _ = turn.poll_unpin(&mut Context::from_waker(Waker::noop()));
@@ -142,19 +148,19 @@ impl Line {
 }
 
 impl Framed {
-    /// The key and the value, as far as they are fetched before the record is handed over.
-    fn downloads(&self, lazy: bool) -> [Option<&Stored>; 2] {
+    /// Returns the key and the value, where they must be downloaded before the record is handed over.
+    fn downloads(&self, lazy: bool) -> [Option<&StoredObject>; 2] {
         [self.key.stored(), self.value.stored().filter(|_| !lazy)]
     }
 }
 
-impl Side<Stored> {
-    fn stored(&self) -> Option<&Stored> {
+impl Field<StoredObject> {
+    fn stored(&self) -> Option<&StoredObject> {
         if let Self::Stored(stored) = self { Some(stored) } else { None }
     }
 }
 
-impl Stored {
+impl StoredObject {
     fn decode(&self, chunks: Chunks) -> Chunks {
         match self.codec {
             Some(codec) => transform(chunks, self.object.uri.clone(), u64::MAX, move |stored| codec.reader(stored)),
@@ -163,21 +169,22 @@ impl Stored {
     }
 }
 
-async fn measure(stored: Option<Stored>) -> Result<Option<(Stored, usize)>> {
+async fn measure(stored: Option<StoredObject>) -> Result<Option<(StoredObject, usize)>> {
     let Some(stored) = stored else { return Ok(None) };
     let size = stored.object.fit_in_memory(stored.object.size().await?)?;
     Ok(Some((stored, size)))
 }
 
-async fn download(measured: Option<(Stored, usize)>) -> Result<Option<(Stored, Vec<u8>)>> {
+async fn download(measured: Option<(StoredObject, usize)>) -> Result<Option<(StoredObject, Vec<u8>)>> {
     let Some((stored, size)) = measured else { return Ok(None) };
     let bytes = collect(stored.object.clone().chunks(size as u64, Budget::unlimited()), size).await?;
     Ok(Some((stored, bytes)))
 }
 
-async fn inflate(downloaded: Option<(Stored, Vec<u8>)>) -> Result<Option<Vec<u8>>> {
+async fn inflate(downloaded: Option<(StoredObject, Vec<u8>)>) -> Result<Option<Vec<u8>>> {
     let Some((stored, bytes)) = downloaded else { return Ok(None) };
-    let (size, mut len) = (bytes.len(), 0);
+    let size = bytes.len();
+    let mut len = 0;
     let chunks = stored.decode(stream::iter((size > 0).then(|| Ok(bytes.into()))).boxed());
     let within_limit = chunks.and_then(move |chunk| {
         len += chunk.len() as u64;
