@@ -9,10 +9,10 @@ use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::util::Timeout::Never;
 
-use crate::support::clients::{a_while, header_list, offsets, silent_until};
+use crate::support::clients::{header_list, offsets, silent_until};
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::Topic;
-use crate::support::{KIB, MIB, deadline, payload};
+use crate::support::{KIB, MIB, deadline, idle, payload};
 
 fn on_s3(faulty: &Faulty) -> PayloadStoreBuilder {
     faulty.builder().known_as("s3://bucket/base")
@@ -71,8 +71,8 @@ async fn downloads_overlap_within_the_budget_though_no_size_is_stated() {
         }
         let gate = faulty.hold(|_| true);
         let consumer =
-            topic.assign(topic.consumer(&store, &[]).memory_budget(MIB).bakdata(Bakdata::default()).build().unwrap());
-        silent_until(&consumer, faulty.reaches(Op::Get, 5).then(|()| a_while())).await;
+            topic.assign(topic.watched(&store, &[]).memory_budget(MIB).bakdata(Bakdata::default()).build().unwrap());
+        silent_until(&consumer, consumer.context().has_polled(14)).await;
         assert_eq!(faulty.count(Op::Get), 5);
         gate.open();
         assert_eq!(offsets(&consumer, 14).await, Vec::from_iter(0..14));
@@ -208,18 +208,23 @@ async fn what_compressed_objects_inflate_to_stays_within_the_budget() {
         for _ in 0..8 {
             topic.send_plain(Some(b"s3://bucket/base/object"), Some(flags.iter().fold(OwnedHeaders::new(), add))).await;
         }
-        let consumer = topic.consumer(&on_s3(&faulty).build().unwrap(), &[]).memory_budget(3 * MIB);
-        let (consumer, gate) =
-            (topic.assign(consumer.bakdata(Bakdata::default()).build().unwrap()), faulty.hold(|_| true));
-        silent_until(&consumer, faulty.reaches(Op::Get, 8)).await;
-        gate.open();
-        a_while().await;
+        // The ample budget shows that nothing else keeps the records back.
+        for (budget, expected) in [(3 * MIB, 1..=3), (64 * MIB, 8..=8)] {
+            let (group, earlier_gets) = (budget.to_string(), faulty.count(Op::Get));
+            let consumer =
+                topic.consumer(&on_s3(&faulty).build().unwrap(), &[("group.id", &group)]).memory_budget(budget);
+            let (consumer, gate) =
+                (topic.assign(consumer.bakdata(Bakdata::default()).build().unwrap()), faulty.hold(|_| true));
+            silent_until(&consumer, faulty.reaches(Op::Get, earlier_gets + 8)).await;
+            gate.open();
+            idle().await;
 
-        // Without a turn of the runtime, only those that had room can be ready.
-        let ready = std::iter::from_fn(|| consumer.recv().now_or_never()).count();
-        assert!(ready <= 3, "{ready}");
-        for _ in ready..8 {
-            assert_eq!(consumer.recv().await.unwrap().payload().unwrap().len(), MIB);
+            // Without a turn of the runtime, only those that had room can be ready.
+            let ready = std::iter::from_fn(|| consumer.recv().now_or_never()).count();
+            assert!(expected.contains(&ready), "{ready} were ready under a budget of {budget}");
+            for _ in ready..8 {
+                assert_eq!(consumer.recv().await.unwrap().payload().unwrap().len(), MIB);
+            }
         }
     })
     .await;

@@ -6,10 +6,9 @@ use kafka_claim_check::cleanup::Verify;
 use kafka_claim_check::{Cluster, ErrorKind, PayloadStore, RecordBody, Reference};
 use rdkafka::Message;
 
-use crate::support::clients::a_while;
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::Topic;
-use crate::support::{KIB, deadline, payload};
+use crate::support::{KIB, deadline, idle, payload};
 
 fn header(name: &str) -> (String, Option<Bytes>) {
     (name.into(), Some("1".into()))
@@ -87,7 +86,7 @@ async fn a_batch_overlaps_within_its_budget_and_has_a_result_for_each_record_in_
         let gate = faulty.hold(held);
         let checked_in = store.check_in_all(records.iter().map(|record| ("t", record.clone()))).try_collect::<Vec<_>>();
         let (carried, ()) = tokio::join!(checked_in, async {
-            faulty.reaches(Op::Put, 10).then(|()| a_while()).await;
+            faulty.reaches(Op::Put, 10).then(|()| idle()).await;
             assert_eq!(faulty.count(Op::Put), 10);
             gate.open();
         });
@@ -97,7 +96,7 @@ async fn a_batch_overlaps_within_its_budget_and_has_a_result_for_each_record_in_
         carried[3] = marked(body("no reference"));
         let gate = faulty.hold(held);
         let (results, ()) = tokio::join!(store.check_out_all(carried).collect::<Vec<_>>(), async {
-            faulty.reaches(Op::Get, 10).then(|()| a_while()).await;
+            faulty.reaches(Op::Get, 10).then(|()| idle()).await;
             assert_eq!(faulty.count(Op::Get), 10);
             gate.open();
         });

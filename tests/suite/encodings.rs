@@ -133,7 +133,11 @@ async fn an_object_that_inflates_past_its_declared_size_is_refused() {
         let (reference, mut given) = (Reference::parse(json.as_bytes()).unwrap(), Vec::new());
         let error = store.fetch(&reference).await.unwrap_err();
         assert!(error.kind() == ErrorKind::Corrupt && error.to_string().contains("1000 bytes"), "{error}");
-        assert!(store.open(&reference).unwrap().read_to_end(&mut given).await.is_err() && given.is_empty());
+        let error = store.open(&reference).unwrap().read_to_end(&mut given).await.unwrap_err();
+        assert_eq!(
+            (error.downcast::<kafka_claim_check::Error>().unwrap().kind(), given.len()),
+            (ErrorKind::Corrupt, 0)
+        );
     })
     .await;
 }

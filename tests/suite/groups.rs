@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
 use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckMessage, ErrorKind};
@@ -11,12 +11,15 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, ConsumerContext, Rebalance};
 use rdkafka::{ClientContext, Message, Offset};
 
-use crate::support::clients::{MANUAL_ACKS, a_while, assert_whole, offsets, silent_until};
+use crate::support::clients::{MANUAL_ACKS, assert_whole, offsets, silent_until};
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Settings, Topic, WAIT};
-use crate::support::{KIB, deadline, until};
+use crate::support::watching::Watching;
+use crate::support::{KIB, deadline, idle, outlast, until};
 
 const QUICK: Settings = &[("heartbeat.interval.ms", "200")];
+/// The `max.poll.interval.ms` of [`SHORT_POLL_INTERVAL`].
+pub const POLL_INTERVAL: Duration = Duration::from_secs(7);
 pub const SHORT_POLL_INTERVAL: Settings =
     &[("session.timeout.ms", "6000"), ("max.poll.interval.ms", "7000"), ("heartbeat.interval.ms", "200")];
 
@@ -24,9 +27,14 @@ pub const SHORT_POLL_INTERVAL: Settings =
 #[derive(Default)]
 pub struct Committing {
     pub revokes: AtomicUsize,
+    watching: Watching,
 }
 
-impl ClientContext for Committing {}
+impl ClientContext for Committing {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.watching.log(level, facility, message);
+    }
+}
 
 impl ConsumerContext for Committing {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
@@ -40,8 +48,11 @@ impl ConsumerContext for Committing {
 type Member = ClaimCheckConsumer<Committing>;
 
 fn join(topic: &Topic, faulty: &Faulty, settings: Settings<'_>) -> Member {
-    let builder =
-        ClaimCheckConsumer::builder_with_context(&topic.group_config(settings), Committing::default(), faulty.store());
+    let builder = ClaimCheckConsumer::builder_with_context(
+        &topic.watched_config(&[settings, &[("statistics.interval.ms", "0")]].concat()),
+        Committing::default(),
+        faulty.store(),
+    );
     let member = builder.memory_budget(50 * KIB).build().unwrap();
     member.subscribe(&[&topic.name]).unwrap();
     member
@@ -70,6 +81,11 @@ impl History {
         }
     }
 
+    /// Whether this offset is the next of some partition.
+    fn has_reached(&self, offset: i64) -> bool {
+        self.0.lock().values().any(|next| *next == offset)
+    }
+
     async fn run(&self, members: &[&Member], until: impl Future<Output = ()>) {
         tokio::select! {
             _ = futures::future::join_all(members.iter().map(|member| self.follow(member))) => unreachable!(),
@@ -78,9 +94,9 @@ impl History {
     }
 }
 
-/// Members come and go while the buffers are full, each time for long enough that the partitions get paused.
+/// Members come and go while the buffers are full, each time after the wrapper has paused a partition.
 async fn no_record_is_lost_across_rebalances(protocol: Settings<'_>) {
-    const RECORDS: usize = 60;
+    const RECORDS: usize = 200;
     let (topic, faulty, history) = (Topic::real(4, &[]).await, Faulty::default(), History::default());
     for partition in 0..4 {
         topic
@@ -93,22 +109,27 @@ async fn no_record_is_lost_across_rebalances(protocol: Settings<'_>) {
     }
     let held_at = |offset: usize| faulty.hold(move |request| request.size == 10 * KIB + offset);
     let owns = |member: &Member, count: usize| member.assignment().unwrap().count() == count;
-    let paused = || tokio::time::sleep(Duration::from_millis(2_200));
+    let pauses = |member: &Member| member.context().watching.pauses();
     let assert_commits_trail = || {
-        for partition in 0..4 {
-            assert!(topic.committed(partition).unwrap_or(0) <= history.0.lock().get(&partition).copied().unwrap_or(0));
-        }
+        let committed = [0, 1, 2, 3].map(|partition| topic.committed(partition).unwrap_or(0));
+        let handed = [0, 1, 2, 3].map(|partition| history.0.lock().get(&partition).copied().unwrap_or(0));
+        assert_ne!(committed, [0; 4], "the revoke committed nothing");
+        assert!(
+            committed.iter().zip(&handed).all(|(committed, handed)| committed <= handed),
+            "{committed:?} {handed:?}"
+        );
     };
 
     let (first_gate, a) = (held_at(10), join(&topic, &faulty, protocol));
-    history.run(&[&a], faulty.reaches(Op::Get, 10).then(|()| paused())).await;
+    history.run(&[&a], until(async || history.has_reached(10) && pauses(&a) > 0)).await;
     let b = join(&topic, &faulty, protocol);
     history.run(&[&a, &b], until(async || owns(&a, 2) && owns(&b, 2))).await;
     assert_commits_trail();
 
     let second_gate = held_at(40);
+    let earlier_pauses = pauses(&a) + pauses(&b);
     first_gate.open();
-    history.run(&[&a, &b], until(async || history.0.lock().values().any(|next| *next == 40)).then(|()| paused())).await;
+    history.run(&[&a, &b], until(async || history.has_reached(40) && pauses(&a) + pauses(&b) > earlier_pauses)).await;
     b.close().await.unwrap();
     history.run(&[&a], until(async || owns(&a, 4))).await;
     assert_commits_trail();
@@ -116,6 +137,8 @@ async fn no_record_is_lost_across_rebalances(protocol: Settings<'_>) {
     second_gate.open();
     history.run(&[&a], until(async || history.0.lock().values().sum::<i64>() == 4 * RECORDS as i64)).await;
     assert!(a.context().revokes.load(Ordering::Relaxed) > 0);
+    a.close().await.unwrap();
+    assert_eq!([0, 1, 2, 3].map(|partition| topic.committed(partition)), [Some(RECORDS as i64); 4]);
 }
 
 #[tokio::test]
@@ -148,7 +171,8 @@ async fn a_consumer_dropped_with_records_read_ahead_commits_none_of_them() {
         let consumer = topic.consumer(&faulty.store(), &[("auto.commit.interval.ms", "50")]).build().unwrap();
         consumer.subscribe(&[&topic.name]).unwrap();
         assert_eq!(offsets(&consumer, 1).await, [0]);
-        silent_until(&consumer, faulty.reaches(Op::Get, 2).then(|()| a_while())).await;
+        silent_until(&consumer, faulty.reaches(Op::Get, 2).then(|()| idle())).await;
+        silent_until(&consumer, until(async || topic.committed(0).is_some())).await;
         drop(consumer);
         assert_eq!(topic.committed(0), Some(1));
 
@@ -213,7 +237,7 @@ async fn a_seek_drops_the_read_ahead_of_that_partition_alone() {
         let stale: Vec<_> = consumer.stream().take(10).map(Result::unwrap).collect().await;
         silent_until(&consumer, faulty.reaches(Op::Get, 20)).await;
 
-        assert!(consumer.seek(&topic.name, 0, Offset::Stored, WAIT).is_err());
+        assert_eq!(consumer.seek(&topic.name, 0, Offset::Stored, WAIT).unwrap_err().kind(), ErrorKind::InvalidInput);
         consumer.seek(&topic.name, 0, Offset::Offset(2), WAIT).unwrap();
         assert_eq!(offsets(&consumer, 1).await, [2]);
         stale.iter().for_each(ClaimCheckMessage::ack);
@@ -235,8 +259,7 @@ async fn a_download_longer_than_the_poll_interval_keeps_the_membership() {
         let (topic, faulty) = filled([20 * KIB; 10]).await;
         let gate = faulty.hold(|_| true);
         let member = join(&topic, &faulty, SHORT_POLL_INTERVAL);
-        let open =
-            faulty.reaches(Op::Get, 1).then(|()| tokio::time::sleep(Duration::from_secs(15))).map(|()| gate.open());
+        let open = faulty.reaches(Op::Get, 1).then(|()| outlast(POLL_INTERVAL)).map(|()| gate.open());
         let (seen, ()) =
             tokio::join!(member.stream().take(10).map(|message| message.unwrap().offset()).collect::<Vec<_>>(), open);
         assert_eq!(seen, Vec::from_iter(0..10));
@@ -271,7 +294,11 @@ async fn close_gives_up_on_a_broker_that_has_gone() {
         let consumer = topic.assigned(&faulty.store(), &[]);
         consumer.recv().await.unwrap().ack();
         topic.mock.as_ref().unwrap().broker_down(1).unwrap();
-        assert!(consumer.close().await.is_err());
+        let began = Instant::now();
+        assert_eq!(consumer.close().await.unwrap_err().kind(), ErrorKind::Unavailable);
+        // It promises 15 seconds. Left to itself, librdkafka gives the commit up after 45.
+        assert!((15..25).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+        assert_eq!(consumer.recv().await.unwrap_err().kind(), ErrorKind::Closed);
     })
     .await;
 }

@@ -2,21 +2,20 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use kafka_claim_check::{ClaimCheckConsumer, Error, ErrorKind, LazyConsumer, LazyMessage};
 use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use tokio::io::AsyncReadExt;
 
-use crate::groups::{Committing, SHORT_POLL_INTERVAL};
-use crate::support::clients::a_while;
+use crate::groups::{Committing, POLL_INTERVAL, SHORT_POLL_INTERVAL};
 use crate::support::faulty::{Faulty, Gate, Op};
 use crate::support::kafka::{Topic, WAIT};
 use crate::support::stores::path_of;
-use crate::support::{MIB, deadline, payload, until};
+use crate::support::{MIB, deadline, idle, outlast, payload, until};
 
 async fn read(message: &LazyMessage) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
@@ -89,7 +88,8 @@ async fn a_record_is_not_done_while_its_reader_lives() {
         let consumer = topic.assign(topic.consumer(&faulty.store(), &[]).build_lazy().unwrap());
         let reader = consumer.recv().await.unwrap().reader();
         let _second = consumer.recv().await.unwrap();
-        assert!(consumer.commit_consumer_state(CommitMode::Sync).is_err());
+        let nothing = KafkaError::ConsumerCommit(RDKafkaErrorCode::NoOffset);
+        assert_eq!(consumer.commit_consumer_state(CommitMode::Sync).unwrap_err().kafka_error(), Some(&nothing));
         drop(reader);
         let _third = consumer.recv().await.unwrap();
         consumer.close().await.unwrap();
@@ -106,7 +106,7 @@ async fn ranges_come_several_at_once_within_the_budget() {
         let gate = faulty.hold(|_| true);
         let consumer = topic.assign(topic.consumer(&faulty.store(), &[]).memory_budget(20 * MIB).build_lazy().unwrap());
         let message = consumer.recv().await.unwrap();
-        let watch = faulty.reaches(Op::Get, 3).then(|()| a_while()).map(|()| (faulty.count(Op::Get), gate.open()).0);
+        let watch = faulty.reaches(Op::Get, 3).then(|()| idle()).map(|()| (faulty.count(Op::Get), gate.open()).0);
         let (bytes, at_once) = tokio::join!(read(&message), watch);
         assert!(bytes.unwrap() == payload(48 << 20, 48 * MIB));
         assert_eq!((at_once, faulty.count(Op::Get)), (3, 6));
@@ -120,7 +120,7 @@ async fn a_read_longer_than_the_poll_interval_keeps_the_membership() {
     deadline(async {
         let (topic, faulty) = (Topic::real(1, &[]).await, Faulty::default());
         topic.fill(&faulty.store(), 0, [500; 3]).await;
-        faulty.on(|_| tokio::time::sleep(Duration::from_secs(15)).map(Ok));
+        faulty.on(|_| outlast(POLL_INTERVAL).map(Ok));
         let member = join(&topic, &faulty);
         read(&member.recv().await.unwrap()).await.unwrap();
         assert_eq!((member.recv().await.unwrap().offset(), member.context().revokes.load(Ordering::Relaxed)), (1, 0));
@@ -145,7 +145,8 @@ async fn a_partition_revoked_during_a_read_does_not_store_its_offset() {
         let (bytes, ()) = tokio::join!(read(&message), revoked);
         assert_eq!(bytes.unwrap(), payload(500, 500));
         message.ack();
-        _ = tokio::join!(member.close(), other.close());
+        // A commit that failed would hide an offset that had been stored.
+        tokio::join!(member.close(), other.close()).0.unwrap();
         assert_eq!(topic.committed(0), None);
     })
     .await;

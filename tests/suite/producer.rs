@@ -11,10 +11,10 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::FutureRecord;
 use rdkafka::util::Timeout::{self, Never};
 
-use crate::support::clients::{a_while, assert_whole, header_list};
+use crate::support::clients::{assert_whole, header_list};
 use crate::support::faulty::{Faulty, Op, unavailable};
 use crate::support::kafka::{Topic, WAIT};
-use crate::support::{KIB, MIB, deadline, payload};
+use crate::support::{KIB, MIB, deadline, idle, outlast, payload};
 
 fn header(size: usize) -> OwnedHeaders {
     OwnedHeaders::new().insert(Header { key: "padding", value: Some(&vec![0; size]) })
@@ -142,7 +142,8 @@ async fn a_full_budget_makes_sends_wait_time_out_or_withdraw() {
         // It is larger than the whole budget, and the small one that would fit must not take its room.
         let (mut huge, mut small) = (pin!(producer.send(record(8 * MIB), Never)), pin!(producer.enqueue(record(1))));
         assert!(poll!(&mut huge).is_pending() && poll!(&mut small).is_pending());
-        a_while().await;
+        idle().await;
+        assert!(poll!(&mut huge).is_pending() && poll!(&mut small).is_pending());
         assert_eq!(faulty.count(Op::Put), 2);
 
         gate.open();
@@ -197,15 +198,11 @@ async fn a_reference_is_not_sent_once_its_upload_is_too_old() {
     deadline(async {
         let (topic, faulty) = (Topic::embedded(1), Faulty::default());
         let gate = faulty.hold(|_| true);
-        let producer = topic
-            .producer(&faulty.store(), &[])
-            .threshold(0)
-            .max_upload_age(Duration::from_millis(100))
-            .build()
-            .unwrap();
+        let limit = Duration::from_millis(100);
+        let producer = topic.producer(&faulty.store(), &[]).threshold(0).max_upload_age(limit).build().unwrap();
         let delivery = producer.enqueue(topic.record().payload(b"x")).await.unwrap();
         faulty.reaches(Op::Put, 1).await;
-        a_while().await;
+        outlast(limit).await;
         gate.open();
 
         let error = delivery.await.unwrap_err();

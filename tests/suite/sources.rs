@@ -9,7 +9,7 @@ use rdkafka::util::Timeout::Never;
 
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Topic, WAIT};
-use crate::support::{MIB, deadline, payload};
+use crate::support::{MIB, deadline, idle, payload};
 
 const SIZE: usize = 30 * MIB;
 
@@ -57,8 +57,9 @@ async fn a_record_holds_only_what_its_file_held_at_one_time() {
 async fn a_file_that_shows_no_true_length_is_read_to_its_end() {
     deadline(async {
         let store = Faulty::default().store();
-        for path in ["/proc/meminfo", "/sys/devices/system/cpu/online"] {
-            assert!(store.offload("t", Payload::file(path)).await.unwrap().size() > 0);
+        for path in ["/proc/version", "/sys/devices/system/cpu/online"] {
+            let reference = store.offload("t", Payload::file(path)).await.unwrap();
+            assert_eq!(store.fetch(&reference).await.unwrap(), std::fs::read(path).unwrap());
         }
     })
     .await;
@@ -87,8 +88,8 @@ async fn small_sends_are_queued_behind_a_payload_that_is_larger_than_the_budget(
         let gate = faulty.hold(|request| request.op == Op::Put);
         drop(producer.enqueue_payload(topic.envelope(), payload(0, 3 * MIB)).await.unwrap());
         let small = (0..20).map(|_| producer.send(topic.record().payload(&[0; 18]), Duration::ZERO));
-        let (sent, ()) = tokio::join!(futures::future::try_join_all(small), async {
-            crate::support::clients::a_while().await;
+        let (sent, ()) = tokio::join!(biased; futures::future::try_join_all(small), async {
+            idle().await;
             gate.open();
         });
         assert_eq!(sent.unwrap().len(), 20);

@@ -155,7 +155,7 @@ async fn offload_gives_no_reference_once_its_upload_is_too_old() {
     deadline(async {
         let (faulty, limit) = (Faulty::default(), Duration::from_millis(100));
         faulty.on(move |_| async move {
-            tokio::time::sleep(2 * limit).await;
+            crate::support::outlast(limit).await;
             Ok(())
         });
         let offload = async |age| faulty.builder().max_upload_age(age).build()?.offload("t", payload(7, 7)).await;

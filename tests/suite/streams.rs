@@ -12,11 +12,10 @@ use rdkafka::util::Timeout::Never;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::StreamReader;
 
-use crate::support::clients::a_while;
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Topic, WAIT};
 use crate::support::stores::path_of;
-use crate::support::{MIB, deadline, payload};
+use crate::support::{MIB, deadline, idle, payload};
 
 fn zeros(len: usize) -> impl tokio::io::AsyncRead + Send + Unpin {
     StreamReader::new(futures::stream::repeat_with(|| io::Result::Ok(&[0; 1 << 16][..]))).take(len as u64)
@@ -88,7 +87,7 @@ async fn parts_go_several_at_once_within_the_budget_and_a_cancelled_upload_is_ab
         let producer = topic.producer(&faulty.store(), &[]).memory_budget(24 * MIB).build().unwrap();
         tokio::select! {
             sent = producer.send_payload(topic.envelope(), Payload::reader(zeros(usize::MAX)), Never) => panic!("{sent:?}"),
-            () = async { faulty.reaches(Op::Part, 3).await; a_while().await } => {}
+            () = async { faulty.reaches(Op::Part, 3).await; idle().await } => {}
         }
         producer.flush(WAIT).await.unwrap();
         assert_eq!((faulty.count(Op::Part), faulty.count(Op::Abort), topic.sizes().await), (3, 1, vec![]));

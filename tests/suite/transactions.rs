@@ -2,16 +2,14 @@
 
 use std::pin::pin;
 
-use futures::poll;
 use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckProducer, DeliveryFuture, ErrorKind, Payload};
 use rdkafka::util::Timeout::Never;
 use rdkafka::{Message, Offset};
 use tokio::io::AsyncWriteExt;
 
-use crate::support::clients::a_while;
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Topic, WAIT};
-use crate::support::{MIB, deadline};
+use crate::support::{MIB, assert_waits, deadline, idle};
 
 const SIZES: [usize; 6] = [10, 500, 20, 600, 700, 800];
 
@@ -73,9 +71,7 @@ async fn a_commit_waits_for_uploads_and_leaves_read_ahead_out() {
         let gate = pipeline.faulty.hold(|_| true);
         pipeline.copy_three().await;
         let mut commit = pin!(pipeline.producer.commit_transaction(WAIT));
-        assert!(poll!(&mut commit).is_pending());
-        a_while().await;
-        assert!(poll!(&mut commit).is_pending());
+        assert_waits(&mut commit).await;
         gate.open();
         commit.await.unwrap();
         pipeline.assert_three_copied().await;
@@ -131,7 +127,7 @@ async fn a_commit_waits_for_a_stream_that_is_still_being_read() {
         let (mut source, reader) = tokio::io::duplex(MIB);
         let send = producer.send_payload(output.envelope(), Payload::reader(reader), Never);
         let write = async move {
-            a_while().await;
+            idle().await;
             source.write_all(&vec![0; 3 * MIB]).await.unwrap();
         };
         let (sent, committed, ()) = tokio::join!(biased; send, producer.commit_transaction(WAIT), write);

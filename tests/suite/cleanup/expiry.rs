@@ -70,19 +70,18 @@ async fn a_full_consumer_misses_none_of_the_records_behind_them(loss: Loss) {
     let faulty = Faulty::default();
     let (topic, store) = (history(&faulty.store()).await, faulty.store());
     let gate = faulty.hold(|request| DROPPED.contains(&request.size));
-    let consumer = topic.consumer(&store, JUMPS_TO_THE_END).memory_budget(1).build().unwrap();
+    let consumer = topic.watched(&store, JUMPS_TO_THE_END).memory_budget(1).build().unwrap();
     consumer.assign(&topic.all_partitions(Offset::Beginning)).unwrap();
     silent_until(&consumer, async {
         faulty.reaches(Op::Get, 1).await;
-        // Longer than the client may go unpolled.
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        until(async || consumer.context().pauses() > 0).await;
         lose_and_collect(&topic, &store, loss).await;
     })
     .await;
     gate.open();
 
     assert_eq!(offsets(&consumer, 5).await, [4, 5, 6, 7, 8]);
-    assert!(consumer.expired_records() > 0);
+    assert_eq!(consumer.expired_records(), 1, "it held one record, and the client must have dropped the rest");
 }
 
 async fn a_lazy_read_says_that_they_have_expired(loss: Loss) {

@@ -1,43 +1,64 @@
 //! What is deleted when, and what is tidied away.
 
 use std::fs;
+use std::pin::pin;
 use std::sync::Arc;
 
 use kafka_claim_check::ErrorKind;
 use tokio::sync::Notify;
 
 use super::*;
-use crate::support::deadline;
 use crate::support::faulty::{Faulty, Op};
+use crate::support::{assert_waits, deadline};
 
 #[tokio::test]
 async fn by_default_an_orphan_is_kept_for_a_day_and_deleted_after_five_minutes() {
-    deadline(async {
-        let (topic, place) = (Topic::embedded(1), Place::filesystem());
+    let (topic, place, hour) = (Topic::embedded(1), Place::filesystem(), DAY / 24);
+    let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+    let gc = Gc::new(&topic.name).delete(true).no_copies(true).on_progress(move |step| report.send(step).unwrap());
+    let mut collecting = pin!(run(gc, &topic, &place));
+
+    let (old, young, wait) = deadline(async {
         topic.fill(&place.store(), 0, [200]).await;
-        let hour = DAY / 24;
-        let (old, _young) =
+        let (old, young) =
             (plant(&place, &name(&topic, DAY + hour)).await, plant(&place, &name(&topic, DAY - hour)).await);
         let collected = run(Gc::new(&topic.name), &topic, &place).await.unwrap();
         assert_eq!((collected.young.count, collected.garbage.count), (1, 1));
 
-        let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
-        let gc = Gc::new(&topic.name).delete(true).no_copies(true).on_progress(move |step| report.send(step).unwrap());
         let settles = async {
             assert_eq!(
                 (reports.recv().await, reports.recv().await),
                 (Some(Progress::Scanned(1)), Some(Progress::Listed(1)))
             );
             let Some(Progress::Settling(wait)) = reports.recv().await else { panic!("it did not settle") };
-            assert!((150..=300).contains(&wait.as_secs()), "{wait:?}");
-            crate::support::clients::a_while().await;
+            wait
         };
         tokio::select! {
-            early = run(gc, &topic, &place) => panic!("it did not wait: {early:?}"),
-            () = settles => assert!(stored(&place).await.contains(&old)),
+            early = &mut collecting => panic!("it did not wait: {early:?}"),
+            wait = settles => (old, young, wait),
         }
     })
     .await;
+    assert!((150..=300).contains(&wait.as_secs()), "{wait:?}");
+
+    // The clock jumps between the deadlines, which it would otherwise run out.
+    let last_part = Duration::from_secs(30);
+    advance_clock(wait - last_part).await;
+    deadline(async {
+        assert_waits(&mut collecting).await;
+        assert!(stored(&place).await.contains(&old));
+        advance_clock(last_part).await;
+        collecting.await.unwrap();
+        let stored = stored(&place).await;
+        assert!(!stored.contains(&old) && stored.contains(&young), "{stored:?}");
+    })
+    .await;
+}
+
+async fn advance_clock(by: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(by).await;
+    tokio::time::resume();
 }
 
 #[tokio::test]

@@ -136,7 +136,7 @@ async fn a_denied_topic_is_refused_and_not_taken_for_gone() {
         let denied = Err(ErrorKind::Denied);
 
         let report = at_once(Gc::all_topics()).also_scan("^hidden|^topic-a-").run_each(&guest, &place.store()).await;
-        assert!(deleted(&report.unwrap()).iter().all(|outcome| *outcome == denied));
+        assert_eq!(deleted(&report.unwrap()), [denied; 4]);
         let report = at_once(Gc::all_topics()).no_copies(true).run_each(&guest, &place.store()).await.unwrap();
         assert_eq!((deleted(&report), report.gone), (vec![denied, denied, Ok(1), Ok(1)], vec![]));
         let verified = Verify::all_topics().run_each(&guest, &place.store()).await.unwrap();

@@ -1,11 +1,12 @@
 //! What a health check sees.
 
+use std::time::Duration;
+
 use kafka_claim_check::{PartitionHealth, PartitionState as State};
 use rdkafka::consumer::DefaultConsumerContext;
 use tokio::io::AsyncReadExt;
 
 use super::*;
-use crate::support::until;
 
 fn health<M>(consumer: &ClaimCheckConsumer<DefaultConsumerContext, M>) -> (State, Option<u64>) {
     let PartitionHealth { state, lag, .. } = consumer.health().unwrap().remove(0);

@@ -23,7 +23,7 @@ async fn partitions_whose_store_hangs_leave_room_for_the_others_and_are_all_list
         }
         let gate = faulty.hold_then(|request| request.size == 400 * KIB, || Err(crate::support::faulty::unavailable()));
         let consumer = topic.assign(topic.consumer(&faulty.store(), &[]).memory_budget(800 * KIB).build().unwrap());
-        silent_until(&consumer, faulty.reaches(Op::Get, 1).then(|()| a_while())).await;
+        silent_until_stalled(&consumer, 4).await;
 
         topic.fill(&faulty.store(), 4, (0..1_000).map(|index| if index % 10 == 0 { KIB } else { 50 })).await;
         assert_eq!(offsets(&consumer, 1_000).await, Vec::from_iter(0..1_000));
@@ -80,7 +80,9 @@ async fn no_call_waits_for_a_rebalance_callback() {
         drop(handled);
 
         consumer.close().await.unwrap();
-        polling.await.unwrap().unwrap_err();
+        // The seek is carried out after the revoke, and `recv` reports its failure unless `close` comes first.
+        let error = polling.await.unwrap().unwrap_err();
+        assert!(error.kind() == ErrorKind::Closed || error.to_string().contains("seek"), "{error:?}");
         assert_eq!(*consumer.context().waited.lock(), Some(true), "the callback gave up on the handler");
     })
     .await;
@@ -104,13 +106,18 @@ async fn empty_headers_count_against_the_budget() {
             (0..10_000).fold(OwnedHeaders::new(), |all, _| all.insert(Header::<&str> { key: "", value: None }));
         let producer = topic.producer(&faulty.store(), &[]).threshold(100).build().unwrap();
         for size in 500..530 {
-            producer.send_payload(topic.envelope().headers(headers.clone()), payload(0, size), Never).await.unwrap();
+            producer
+                .send_payload(topic.envelope().headers(headers.clone()), payload(size as u64, size), Never)
+                .await
+                .unwrap();
         }
-        let _gate = faulty.hold(|request| request.size == 500);
+        let gate = faulty.hold(|request| request.size == 500);
         let consumer = topic.assign(topic.consumer(&faulty.store(), &[]).memory_budget(4 * MIB).build().unwrap());
-        silent_until(&consumer, faulty.reaches(Op::Get, 2).then(|()| a_while())).await;
+        silent_until_stalled(&consumer, 1).await;
         // In librdkafka each header takes at least 40 bytes.
-        assert!(faulty.count(Op::Get) <= 10, "{} records were read ahead", faulty.count(Op::Get));
+        assert!((2..=10).contains(&faulty.count(Op::Get)), "{} records were read ahead", faulty.count(Op::Get));
+        gate.open();
+        assert_eq!(offsets(&consumer, 30).await, Vec::from_iter(0..30));
     })
     .await;
 }

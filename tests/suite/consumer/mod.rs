@@ -6,21 +6,20 @@ mod isolation;
 mod moving_log;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use kafka_claim_check::{ClaimCheckConsumer, ClaimCheckMessage, ClaimCheckProducer, ErrorKind, LazyMessage, Reference};
 use object_store::ObjectStoreExt;
 use rdkafka::consumer::CommitMode;
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::OwnedHeaders;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::support::clients::{MANUAL_ACKS, a_while, assert_whole, offsets, silent_until};
+use crate::support::clients::{MANUAL_ACKS, assert_whole, offsets, silent_until, silent_until_stalled};
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Topic, WAIT};
 use crate::support::stores::path_of;
-use crate::support::{KIB, deadline};
+use crate::support::{KIB, deadline, idle, until};
 
 async fn filled(partitions: i32, sizes: impl IntoIterator<Item = usize>) -> (Topic, Faulty) {
     let (topic, faulty) = (Topic::embedded(partitions), Faulty::default());
@@ -30,7 +29,9 @@ async fn filled(partitions: i32, sizes: impl IntoIterator<Item = usize>) -> (Top
 
 /// What a commit at this moment would record.
 fn stored(topic: &Topic, consumer: &ClaimCheckConsumer) -> Option<i64> {
-    _ = consumer.commit_consumer_state(CommitMode::Sync);
+    if let Err(error) = consumer.commit_consumer_state(CommitMode::Sync) {
+        assert_eq!(error.kafka_error(), Some(&KafkaError::ConsumerCommit(RDKafkaErrorCode::NoOffset)), "{error}");
+    }
     topic.committed(0)
 }
 
@@ -53,8 +54,8 @@ async fn downloads_overlap_within_the_budget_and_records_keep_their_order() {
     deadline(async {
         let (topic, faulty) = filled(1, (0..30).map(|index| 100 * KIB + index)).await;
         let gate = faulty.hold(|request| request.size == 100 * KIB);
-        let consumer = topic.assign(topic.consumer(&faulty.store(), &[]).memory_budget(1_050 * KIB).build().unwrap());
-        silent_until(&consumer, faulty.reaches(Op::Get, 10).then(|()| a_while())).await;
+        let consumer = topic.assign(topic.watched(&faulty.store(), &[]).memory_budget(1_050 * KIB).build().unwrap());
+        silent_until(&consumer, consumer.context().has_polled(30)).await;
         assert_eq!(faulty.count(Op::Get), 10);
 
         gate.open();
@@ -68,13 +69,21 @@ async fn downloads_overlap_within_the_budget_and_records_keep_their_order() {
 async fn a_cancelled_recv_loses_nothing_and_restarts_no_download() {
     deadline(async {
         let (topic, faulty) = filled(1, [1_000; 20]).await;
-        faulty.on(|_| tokio::time::sleep(Duration::from_millis(500)).map(Ok));
+        let gate = faulty.hold(|_| true);
         let (consumer, mut seen) = (topic.assigned(&faulty.store(), &[]), Vec::new());
-        while seen.len() < 20 {
-            if let Ok(message) = tokio::time::timeout(Duration::from_millis(50), consumer.recv()).await {
-                seen.push(message.unwrap().offset());
-            }
-        }
+        let poll_and_cancel = || consumer.recv().now_or_never().map(|message| message.unwrap().offset());
+        until(async || {
+            let is_downloading = faulty.count(Op::Get) > 0;
+            assert_eq!(poll_and_cancel(), None);
+            is_downloading
+        })
+        .await;
+        gate.open();
+        until(async || {
+            seen.extend(poll_and_cancel());
+            seen.len() == 20
+        })
+        .await;
         assert_eq!((seen, faulty.count(Op::Get)), (Vec::from_iter(0..20), 20));
     })
     .await;
@@ -167,7 +176,8 @@ async fn an_existing_consumer_that_stores_offsets_is_refused_or_reads_nothing_ah
             other => panic!("{other:?}"),
         };
         let gate = faulty.hold(|_| true);
-        silent_until(&refused, faulty.reaches(Op::Get, 1).then(|()| a_while())).await;
+        silent_until_stalled(&refused, 1).await;
+        assert_eq!(faulty.count(Op::Get), 1);
         gate.open();
         assert_eq!(offsets(&refused, 2).await, [0, 1]);
         assert_eq!((faulty.count(Op::Get), stored(&topic, &refused)), (2, Some(2)));
@@ -268,12 +278,16 @@ async fn an_untrusted_reference_never_reaches_the_store() {
 async fn a_paused_partition_hands_over_nothing_that_was_read_ahead() {
     deadline(async {
         let (topic, faulty) = filled(1, [500; 6]).await;
+        let gate = faulty.hold(|_| true);
         let consumer = topic.assigned(&faulty.store(), &[]);
+        silent_until(&consumer, faulty.reaches(Op::Get, 6)).await;
+        gate.open();
+        idle().await;
         assert_eq!(offsets(&consumer, 1).await, [0]);
         let mut partition = TopicPartitionList::new();
         partition.add_partition(&topic.name, 0);
         consumer.pause(&partition).unwrap();
-        silent_until(&consumer, a_while()).await;
+        silent_until(&consumer, idle()).await;
         consumer.resume(&partition).unwrap();
         assert_eq!(offsets(&consumer, 5).await, [1, 2, 3, 4, 5]);
     })
@@ -285,8 +299,9 @@ async fn the_end_of_a_partition_does_not_overtake_a_download() {
     deadline(async {
         let (topic, faulty) = filled(1, [500, 5]).await;
         let gate = faulty.hold(|_| true);
-        let consumer = topic.assigned(&faulty.store(), &[("enable.partition.eof", "true")]);
-        silent_until(&consumer, faulty.reaches(Op::Get, 1).then(|()| a_while())).await;
+        let consumer =
+            topic.assign(topic.watched(&faulty.store(), &[("enable.partition.eof", "true")]).build().unwrap());
+        silent_until(&consumer, consumer.context().has_reached_the_end(2)).await;
         gate.open();
         assert_eq!(offsets(&consumer, 2).await, [0, 1]);
         assert_eq!(consumer.recv().await.unwrap_err().kafka_error(), Some(&KafkaError::PartitionEOF(0)));
@@ -322,8 +337,9 @@ async fn an_end_of_partition_from_before_a_seek_is_not_reported_after_it() {
     deadline(async {
         let (topic, faulty) = filled(1, [500]).await;
         let gate = faulty.hold(|_| true);
-        let consumer = topic.assigned(&faulty.store(), &[("enable.partition.eof", "true")]);
-        silent_until(&consumer, faulty.reaches(Op::Get, 1).then(|()| a_while())).await;
+        let consumer =
+            topic.assign(topic.watched(&faulty.store(), &[("enable.partition.eof", "true")]).build().unwrap());
+        silent_until(&consumer, consumer.context().has_reached_the_end(1)).await;
         gate.open();
         assert_eq!(offsets(&consumer, 1).await, [0]);
         consumer.seek(&topic.name, 0, Offset::Beginning, WAIT).unwrap();

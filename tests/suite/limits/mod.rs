@@ -40,6 +40,13 @@ async fn send(config: &ClientConfig, topic: &str, size: usize) -> Result<i64, Ka
     delivery.await.unwrap().map(|delivery| delivery.offset).map_err(|(error, _)| error)
 }
 
+/// Fails unless such a value is refused, and for its size.
+async fn assert_too_large(config: &ClientConfig, topic: &str, size: usize) {
+    use rdkafka::error::RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
+    let error = send(config, topic, size).await.unwrap_err();
+    assert!(matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge)), "{error}");
+}
+
 /// Whether such a value gets from one plain client to another.
 async fn travels(producer: &ClientConfig, consumer: &ClientConfig, topic: &str, size: usize) -> bool {
     let Ok(offset) = send(producer, topic, size).await else { return false };

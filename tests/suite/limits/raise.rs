@@ -6,7 +6,7 @@ use kafka_claim_check::ErrorKind;
 use kafka_claim_check::limits::{self, Check, Raise};
 use rdkafka::admin::{AdminOptions, ConfigSource, ResourceSpecifier};
 
-use super::{cluster, send, travels};
+use super::{assert_too_large, cluster, send, travels};
 use crate::support::kafka::Topic;
 use crate::support::{deadline, unique};
 
@@ -30,7 +30,7 @@ async fn ten_megabytes_travel_once_raised_and_other_overrides_stay() {
         let (mut producer, mut consumer) = (topic.config(&[]), topic.config(&[]));
         limits::size_producer(&mut producer, TEN_MB).unwrap();
         limits::size_consumer(&mut consumer, TEN_MB).unwrap();
-        send(&producer, &topic.name, TEN_MB).await.unwrap_err();
+        assert_too_large(&producer, &topic.name, TEN_MB).await;
 
         let raised = Raise::new(&topic.name, TEN_MB).run(&cluster).await.unwrap();
         assert_eq!((raised.before, raised.after), (Some(1_048_588), 10_016_384));

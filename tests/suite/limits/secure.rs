@@ -11,7 +11,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::OAuthToken;
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::{send, services, travels, with_verdict};
+use super::{assert_too_large, send, services, travels, with_verdict};
 use crate::support::kafka::{Settings, WAIT};
 use crate::support::{KIB, MIB, deadline, unique, until};
 
@@ -141,7 +141,7 @@ async fn a_low_override_is_blamed_under_a_generous_broker_and_the_threshold_work
         let report = Check::new(&topic, 512 * KIB).producer(&config).run(&cluster).await.unwrap();
         assert_eq!(with_verdict(&report, Verdict::Fails), [(Scope::Topic, "max.message.bytes")]);
         assert!(report.findings.iter().any(|f| (f.value, f.source) == (Some(10 * MIB), Source::ServerProperties)));
-        send(&config, &topic, 512 * KIB).await.unwrap_err();
+        assert_too_large(&config, &topic, 512 * KIB).await;
         send(&config, &topic, report.threshold.unwrap()).await.unwrap();
     })
     .await;

@@ -6,7 +6,7 @@ use kafka_claim_check::limits::{self, Check, Report, Scope, Source, Verdict};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::util::Timeout;
 
-use super::{cluster, send, travels, with_verdict};
+use super::{assert_too_large, cluster, send, travels, with_verdict};
 use crate::support::kafka::{Settings, Topic};
 use crate::support::{KIB, MIB, deadline, payload};
 
@@ -149,7 +149,7 @@ async fn the_largest_threshold_is_accepted_and_little_more_is() {
             let (cluster, producer) = (cluster(&topic).await, topic.config(&[ROOMY_PRODUCER]));
             let threshold = limits::largest_threshold(&cluster, &topic.name, 0).await.unwrap();
             send(&producer, &topic.name, threshold).await.unwrap();
-            send(&producer, &topic.name, threshold + 32).await.unwrap_err();
+            assert_too_large(&producer, &topic.name, threshold + 32).await;
             assert_eq!(limits::largest_threshold(&cluster, &topic.name, 500).await.unwrap(), threshold - 500);
         }
     })

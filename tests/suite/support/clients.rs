@@ -1,18 +1,18 @@
 //! The crate's clients on a test's topic.
 
-use std::time::Duration;
-
 use futures::future::try_join_all;
 use kafka_claim_check::{
-    ClaimCheckConsumer, ClaimCheckMessage, ClaimCheckProducer, ConsumerBuilder, PayloadStore, ProducerBuilder,
+    ClaimCheckConsumer, ClaimCheckMessage, ClaimCheckProducer, ConsumerBuilder, PartitionState, PayloadStore,
+    ProducerBuilder,
 };
+use rdkafka::consumer::ConsumerContext;
 use rdkafka::message::{Headers, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::util::Timeout;
 use rdkafka::{Message, Offset};
 
 use super::kafka::{Settings, Topic};
-use super::payload;
+use super::{payload, until};
 
 /// Payloads from `Topic::fill` that are longer than this are offloaded.
 pub const THRESHOLD: usize = 100;
@@ -34,10 +34,7 @@ impl Topic {
         self.assign(self.consumer(store, settings).build().unwrap())
     }
 
-    pub fn assign<C: rdkafka::consumer::ConsumerContext, M>(
-        &self,
-        consumer: ClaimCheckConsumer<C, M>,
-    ) -> ClaimCheckConsumer<C, M> {
+    pub fn assign<C: ConsumerContext, M>(&self, consumer: ClaimCheckConsumer<C, M>) -> ClaimCheckConsumer<C, M> {
         consumer.assign(&self.all_partitions(Offset::Stored)).unwrap();
         consumer
     }
@@ -85,7 +82,7 @@ pub fn assert_whole(message: &ClaimCheckMessage) {
 }
 
 /// The offsets of the next records, each of which must be whole.
-pub async fn offsets(consumer: &ClaimCheckConsumer, count: usize) -> Vec<i64> {
+pub async fn offsets(consumer: &ClaimCheckConsumer<impl ConsumerContext>, count: usize) -> Vec<i64> {
     let mut offsets = Vec::new();
     while offsets.len() < count {
         let message = consumer.recv().await.unwrap();
@@ -96,16 +93,19 @@ pub async fn offsets(consumer: &ClaimCheckConsumer, count: usize) -> Vec<i64> {
 }
 
 /// Keeps a consumer polling until `done`, and fails if it has anything to say.
-pub async fn silent_until(consumer: &ClaimCheckConsumer, done: impl Future<Output = ()>) {
+pub async fn silent_until(consumer: &ClaimCheckConsumer<impl ConsumerContext>, done: impl Future<Output = ()>) {
     tokio::select! {
+        biased;
         next = consumer.recv() => panic!("expected nothing, and got {next:?}"),
         () = done => {}
     }
 }
 
-/// A chance for something that must not happen to happen.
-pub async fn a_while() {
-    tokio::time::sleep(Duration::from_millis(400)).await;
+/// Keeps a consumer polling until it reports that this many partitions are stalled on a download.
+pub async fn silent_until_stalled(consumer: &ClaimCheckConsumer, partitions: usize) {
+    let states = || consumer.health().unwrap().into_iter().map(|health| health.state);
+    let stalled = || states().filter(|state| matches!(state, PartitionState::Downloading { .. })).count();
+    silent_until(consumer, until(async || stalled() >= partitions)).await;
 }
 
 pub fn header_list(headers: Option<&OwnedHeaders>) -> Vec<(String, Option<Vec<u8>>)> {

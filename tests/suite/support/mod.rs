@@ -8,6 +8,7 @@ pub mod kafka;
 #[cfg(feature = "s3")]
 pub mod mock_s3;
 pub mod stores;
+pub mod watching;
 
 use std::time::Duration;
 
@@ -26,6 +27,42 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
     while !condition().await {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// Waits until every task of this runtime is waiting, and none of its blocking work is running.
+///
+/// Only then does tokio's paused clock move on. This needs the current-thread runtime, and does not see what
+/// librdkafka's threads or a server are doing.
+pub async fn idle() {
+    struct Paused;
+    impl Drop for Paused {
+        fn drop(&mut self) {
+            tokio::time::resume();
+        }
+    }
+    // The test's deadline stands still with the clock, so a thread keeps the time.
+    let ((_running, ended), (expire, expired)) = (std::sync::mpsc::channel::<()>(), tokio::sync::oneshot::channel());
+    std::thread::spawn(move || expire.send(ended.recv_timeout(kafka::WAIT)));
+    tokio::time::pause();
+    let _paused = Paused;
+    tokio::select! {
+        () = tokio::time::sleep(Duration::from_millis(1)) => {}
+        _ = expired => panic!("the runtime never became idle"),
+    }
+}
+
+/// Lets a future get as far as it can, and fails if it finishes.
+pub async fn assert_waits(future: impl Future<Output: std::fmt::Debug>) {
+    tokio::select! {
+        biased;
+        output = future => panic!("it did not wait, and gave {output:?}"),
+        () = idle() => {}
+    }
+}
+
+/// Lets a time limit pass that is kept by the real clock, for a test of what that limit does or does not do.
+pub async fn outlast(limit: Duration) {
+    tokio::time::sleep(2 * limit).await;
 }
 
 /// A name for a topic, group or folder that no other test or run uses.
