@@ -13,6 +13,7 @@ mod consumer;
 #[cfg(all(feature = "zstd", feature = "encryption"))]
 mod encodings;
 mod format;
+mod golden;
 mod groups;
 #[cfg(feature = "hdfs")]
 mod hdfs;
