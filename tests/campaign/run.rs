@@ -1,207 +1,168 @@
 //! One seed: the faults, the recovery, and the verdict.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
+use futures::future::join_all;
+use kafka_claim_check::cleanup::Gc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::checker;
-use crate::history::{At, Entry, Event, GROUPS, Group, History, Recorder, read_entries};
-use crate::roles::{Role, Spec};
+use crate::checker::{self, Anomaly};
+use crate::history::{History, Recorder, read_entries};
+use crate::observers::{Commits, take_snapshots};
 use crate::schedule::{Fault, Outage, schedule};
-use crate::servers::{LOG, S3, Servers, Weather};
-use crate::survey::{self, Offsets};
-use crate::workers::Workers;
+use crate::servers::s3::Responses;
+use crate::servers::{LOG, Servers, disk};
+use crate::spec::Spec;
+use crate::supervisor::Supervisor;
+use crate::survey;
+use crate::topics::{Group, Store, Topic};
+use crate::totals::Totals;
+use crate::workers::{Role, collect_all, fill_before_recreation, resend_one_reference};
 
 const TICK: Duration = Duration::from_millis(100);
 
 /// A group that has not reached the end this long after the last fault never will.
 const RECOVERY: Duration = Duration::from_secs(120);
 
-type Latest = Arc<Mutex<BTreeMap<(Group, i32), i64>>>;
-
-#[derive(Default)]
-pub struct Totals {
-    records: usize,
-    offloaded: usize,
-    not_sent: usize,
-    aborted: usize,
-    collected: u64,
-    faults: usize,
-    memory_growth_mib: u64,
-    pub anomalies: usize,
-}
-
 pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals {
-    let (folder, name) = (tempfile::tempdir().unwrap(), format!("seed-{seed}-{}", uuid::Uuid::new_v4().simple()));
+    let folder = tempfile::tempdir().unwrap();
     let spec = Spec {
         seed,
-        name,
-        endpoint: servers.endpoint.clone(),
+        name: format!("seed-{seed}-{}", uuid::Uuid::new_v4().simple()),
         folder: folder.path().into(),
+        faults_end: SystemTime::now() + duration,
         role: Role::Collector,
         slot: 0,
         process: 0,
     };
-    survey::create_topics(&spec).await;
-    let recorder = Recorder::open(&spec.folder, 0);
-    let (mut workers, outages) = (Workers::new(spec.clone(), recorder.clone()), schedule(seed, duration));
-    let committed = watch_commits(&spec, recorder);
+    join_all(Topic::ALL.map(|topic| survey::create_topic(&spec, topic))).await;
+    std::fs::create_dir(disk::folder().join(&spec.name)).unwrap();
+    fill_before_recreation(&spec).await;
+    let recorder = Recorder::open(&spec.folder, spec.process);
+    let commits = Commits::watch(&spec, &recorder);
+    let mut background = JoinSet::new();
+    background.spawn(resend_one_reference(&spec).await);
+    background.spawn(take_snapshots(spec.clone(), recorder.clone()));
+    let mut supervisor = Supervisor::new(spec.clone(), recorder);
 
-    inflict(&outages, servers, &mut workers).await;
+    let outages = schedule(seed, duration);
+    servers.s3.hanging_link.set_cut(true);
+    inflict(&outages, &spec, servers, &mut supervisor).await;
+    servers.s3.hanging_link.set_cut(false);
+    background.shutdown().await;
+    // The collector makes its last runs beside the groups that are still catching up.
+    supervisor.supervise();
+    while !supervisor.retire(|role| matches!(role, Role::Producer(_) | Role::SideProducer | Role::Collector)) {
+        sleep(TICK).await;
+    }
     servers.await_health().await;
-    // The collector makes a last run, beside the groups that are still catching up.
-    workers.supervise();
-    for leaving in [Role::Producer, Role::Collector] {
-        while !workers.retire(|role| role == leaving) {
-            sleep(TICK).await;
-        }
-    }
-    let mut history = drain(&spec, &mut workers, &committed).await;
-    drop((workers, committed));
+    let mut history = drain(&spec, &mut supervisor, &commits).await;
+    drop((supervisor, commits));
 
-    // The store can finish an upload long after its client gave up. Cleanup answers only for what was there before it.
-    let before = survey::stored(&spec).await;
-    // No producer is left, so no object is about to be named.
-    while let Err(error) = (Spec { endpoint: format!("http://{S3}"), ..spec.clone() }).collect(Duration::ZERO).await {
-        assert!(error.is_retriable(), "{error}");
-    }
-    history.referenced = survey::scan(&spec.topic(Group::Pipeline), "read_uncommitted").await.1;
-    let offloaded = history.referenced.len();
-    history.referenced.extend(survey::scan(&spec.topic(Group::Audit), "read_uncommitted").await.1);
-    (history.stored, history.entries) = (&before & &survey::stored(&spec).await, read_entries(&spec.folder));
+    history.before_cleanup = survey::objects(&spec).await;
+    clean_up(&spec).await;
+    history.after_cleanup = survey::objects(&spec).await;
+    join_all(Topic::ALL.map(|topic| survey::delete_topic(&spec, topic))).await;
+    std::fs::remove_dir_all(disk::folder().join(&spec.name)).unwrap();
 
-    let anomalies = report(&history);
-    if anomalies > 0 {
+    let anomalies = Vec::from_iter(checker::check(&history));
+    if !anomalies.is_empty() || std::env::var_os("KEEP_HISTORY").is_some() {
+        report(&anomalies);
         std::fs::copy(servers.log(), spec.folder.join(LOG)).unwrap();
-        println!("  the history is in {}, and the faults were {outages:?}", folder.keep().display());
+        std::fs::write(spec.folder.join("findings.txt"), format!("{outages:#?}\n{anomalies:#?}")).unwrap();
+        println!("  the faults, the anomalies and the history are in {}", folder.keep().display());
     }
-    let count = |which: fn(&Event) -> bool| history.entries.iter().filter(|entry| which(&entry.event)).count();
-    let growth =
-        checker::memory_floors(&history).into_iter().map(|(_, [early, late])| late.saturating_sub(early) >> 10);
-    // A run in which little happens finds nothing, and shows nothing.
-    assert!(offloaded as u64 >= 10 * duration.as_secs(), "only {offloaded} offloaded records got through");
-    assert!(count(|event| matches!(event, Event::Collected(_))) > 0, "gc never finished a run");
-    let deleted = |entry: &Entry| if let Event::Collected(objects) = entry.event { objects } else { 0 };
-    Totals {
-        collected: history.entries.iter().map(deleted).sum(),
-        records: history.input.len(),
-        offloaded,
-        not_sent: count(|event| matches!(event, Event::NotSent(_))),
-        aborted: count(|event| matches!(event, Event::Aborted(_))),
-        faults: outages.len(),
-        memory_growth_mib: growth.max().unwrap_or(0),
-        anomalies,
-    }
+    Totals::of(&history, duration, outages.len(), anomalies.len())
 }
 
-async fn inflict(outages: &[Outage], servers: &mut Servers, workers: &mut Workers) {
-    let mut steps: Vec<_> = outages
-        .iter()
-        .flat_map(|outage| [(outage.from, outage.fault, true), (outage.until, outage.fault, false)])
-        .collect();
+async fn inflict(outages: &[Outage], spec: &Spec, servers: &mut Servers, supervisor: &mut Supervisor) {
+    let ends = |outage: &Outage| [(outage.during.start, outage.fault, true), (outage.during.end, outage.fault, false)];
+    let mut steps: Vec<_> = outages.iter().flat_map(ends).collect();
     steps.sort_by_key(|(time, ..)| *time);
-    let (started, mut ticks) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut ticks = 0;
+    // The topic can be created only while all brokers are up, and the schedule must not wait for that.
+    let mut recreating = JoinSet::new();
     for (time, fault, begins) in steps {
         while started.elapsed() < time {
-            workers.supervise();
+            supervisor.supervise();
             if ticks % 10 == 0 {
-                workers.sample_memory();
+                supervisor.sample_memory();
             }
             ticks += 1;
             sleep(TICK).await;
         }
-        match (fault, begins) {
-            (Fault::KillWorker(slot), true) => workers.kill(slot).await,
-            (Fault::FreezeWorker(slot), true) => workers.freeze(slot).await,
-            (Fault::RemoveWorker(slot), true) => workers.dismiss(slot),
-            (Fault::KillWorker(slot) | Fault::FreezeWorker(slot) | Fault::RemoveWorker(slot), false) => {
-                workers.restore(slot).await
+        match fault {
+            Fault::KillWorker(slot) if begins => supervisor.kill(slot).await,
+            Fault::FreezeWorker(slot) if begins => supervisor.freeze(slot).await,
+            Fault::RemoveWorker(slot) if begins => supervisor.dismiss(slot),
+            Fault::KillWorker(slot) | Fault::FreezeWorker(slot) | Fault::RemoveWorker(slot) => {
+                supervisor.restore(slot).await
             }
-            (Fault::KillServer(server), true) => servers.kill(server).await,
-            (Fault::KillServer(server), false) => servers.revive(server),
-            (Fault::Store(weather), _) => *servers.weather.lock() = if begins { weather } else { Weather::Fair },
+            Fault::KillBroker(index) if begins => servers.brokers[index].server.kill().await,
+            Fault::KillBroker(index) => servers.brokers[index].server.revive(),
+            Fault::FreezeBroker(index) => servers.brokers[index].server.set_frozen(begins).await,
+            Fault::CutClientsFromBroker(index) => servers.brokers[index].from_clients.set_cut(begins),
+            Fault::CutBrokersFromBroker(index) => servers.brokers[index].from_brokers.set_cut(begins),
+            Fault::RecreateTopic if begins => _ = recreating.spawn(recreate_topic(spec.clone())),
+            Fault::RecreateTopic => {}
+            Fault::KillS3 if begins => servers.s3.server.kill().await,
+            Fault::KillS3 => servers.s3.server.revive(),
+            Fault::CutS3 => servers.s3.link.set_cut(begins),
+            Fault::SpoilS3(how) => *servers.s3.responses.lock() = if begins { how } else { Responses::Normal },
+            Fault::FreezeDataNode(index) => servers.hdfs.data_nodes[index].set_frozen(begins).await,
+            Fault::FillDisk => disk::set_full(begins),
         }
     }
+    recreating.join_all().await;
 }
 
-/// Records each change of a group's offsets, for as long as the result is held.
-fn watch_commits(spec: &Spec, recorder: Recorder) -> Latest {
-    let (latest, offsets) = (Latest::default(), Offsets::new(spec));
-    let watched = Arc::downgrade(&latest);
-    std::thread::spawn(move || {
-        while let Some(latest) = watched.upgrade() {
-            for (group, at) in offsets.committed() {
-                let mut latest = latest.lock();
-                if latest.insert((group, at.0), at.1) != Some(at.1) {
-                    recorder.record(Event::Committed(group, at));
-                }
-            }
-            std::thread::sleep(TICK * 2);
-        }
-    });
-    latest
+async fn recreate_topic(spec: Spec) {
+    survey::delete_topic(&spec, Topic::Recreated).await;
+    survey::create_topic(&spec, Topic::Recreated).await;
 }
 
-/// Waits until the pipeline has copied everything and every group has committed the end. Gives the two logs.
-async fn drain(spec: &Spec, workers: &mut Workers, committed: &Latest) -> History {
-    let (deadline, mut history) = (Instant::now() + RECOVERY, History::default());
-    let has_finished = |group: Group, history: &History| {
-        let committed = committed.lock();
-        history
-            .log(group)
-            .keys()
-            .all(|At(partition, offset)| committed.get(&(group, *partition)).is_some_and(|next| next > offset))
-    };
-    loop {
-        history.input = survey::scan(&spec.topic(Group::Pipeline), "read_committed").await.0;
-        history.output = survey::scan(&spec.topic(Group::Audit), "read_committed").await.0;
-        let is_copied = history.output.len() >= history.input.len();
-        if Instant::now() > deadline || (is_copied && GROUPS.into_iter().all(|group| has_finished(group, &history))) {
-            return history;
-        }
+/// Waits until everything has been copied and every group has read to the end.
+async fn drain(spec: &Spec, supervisor: &mut Supervisor, commits: &Commits) -> History {
+    let deadline = Instant::now() + RECOVERY;
+    let input = survey::logs(spec).await.remove(&Topic::Input).unwrap();
+    let mut pause = async || {
         for _ in 0..10 {
-            workers.supervise();
+            supervisor.supervise();
             sleep(TICK).await;
         }
+    };
+    // The whole history is slow to read, so it first waits for the group that usually ends last.
+    while !commits.covers(Group::Pipeline, &input) && Instant::now() < deadline - RECOVERY / 2 {
+        pause().await;
+    }
+    loop {
+        pause().await;
+        let history =
+            History { entries: read_entries(&spec.folder), logs: survey::logs(spec).await, ..Default::default() };
+        if Instant::now() > deadline || checker::is_finished(&history) {
+            return history;
+        }
     }
 }
 
-/// Prints each kind of anomaly with an example, and counts them.
-fn report(history: &History) -> usize {
-    let anomalies: Vec<_> = checker::check(history).into_iter().collect();
+/// No producer is left, so no grace period is needed.
+async fn clean_up(spec: &Spec) {
+    for store in Store::ALL {
+        let mut gc = Gc::all_topics().grace(Duration::ZERO);
+        if store == Topic::Recreated.store() {
+            gc = gc.topic(spec.topic(Topic::Recreated)).adopt(true);
+        }
+        while let Err(error) = collect_all(spec, store, gc.clone()).await {
+            assert!(error.is_retriable(), "{error}");
+        }
+    }
+}
+
+/// Prints each kind of anomaly with an example.
+fn report(anomalies: &[Anomaly]) {
     for kind in anomalies.chunk_by(|a, b| std::mem::discriminant(a) == std::mem::discriminant(b)) {
         println!("  {} like {:?}", kind.len(), kind[0]);
-    }
-    anomalies.len()
-}
-
-impl Totals {
-    pub fn add(&mut self, other: &Self) {
-        self.records += other.records;
-        self.offloaded += other.offloaded;
-        self.not_sent += other.not_sent;
-        self.aborted += other.aborted;
-        self.collected += other.collected;
-        self.faults += other.faults;
-        self.memory_growth_mib = self.memory_growth_mib.max(other.memory_growth_mib);
-        self.anomalies += other.anomalies;
-    }
-}
-
-impl fmt::Display for Totals {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { records, offloaded, not_sent, aborted, collected, faults, memory_growth_mib, anomalies } = self;
-        write!(
-            f,
-            "{records} records ({offloaded} offloaded), {not_sent} more not sent, {aborted} aborted transactions, "
-        )?;
-        write!(
-            f,
-            "{collected} orphans deleted meanwhile, {faults} faults, memory up by at most {memory_growth_mib} MiB, {anomalies} anomalies"
-        )
     }
 }

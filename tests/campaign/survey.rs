@@ -5,100 +5,123 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use object_store::ObjectStore;
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::consumer::{BaseConsumer, Consumer, StreamConsumer};
-use rdkafka::error::KafkaError;
+use rdkafka::consumer::{Consumer, StreamConsumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
+use tokio::time::{sleep, timeout};
 
-use crate::history::{At, GROUPS, Group, Id, PARTITIONS};
-use crate::roles::{Spec, at};
-use crate::servers::{S3, S3_KEY, S3_SECRET, kafka};
+use crate::history::{At, Id, Log, Objects, object_name};
+use crate::servers::{disk, hdfs, kafka, s3};
+use crate::spec::Spec;
+use crate::topics::{Topic, UNCLEAN_REPLICAS};
 
-pub async fn create_topics(spec: &Spec) {
-    let admin: AdminClient<_> = kafka().create().unwrap();
-    for name in [Group::Pipeline, Group::Audit].map(|group| spec.topic(group)) {
-        let topic = NewTopic::new(&name, PARTITIONS, TopicReplication::Fixed(3)).set("min.insync.replicas", "2");
-        admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
-    }
-}
-
-/// Clients that ask for each group's offsets, and never join it.
-pub struct Offsets(Vec<(Group, BaseConsumer, TopicPartitionList)>);
-
-impl Offsets {
-    pub fn new(spec: &Spec) -> Self {
-        let client = |group: Group| {
-            kafka().set("group.id", spec.group_id(group)).set("isolation.level", "read_uncommitted").create().unwrap()
-        };
-        Self(GROUPS.map(|group| (group, client(group), partitions(&spec.topic(group)))).into())
-    }
-
-    /// As many as the brokers tell in a short time.
-    pub fn committed(&self) -> Vec<(Group, At)> {
-        let mut committed = Vec::new();
-        for (group, client, partitions) in &self.0 {
-            for element in client
-                .committed_offsets(partitions.clone(), Duration::from_millis(500))
-                .iter()
-                .flat_map(TopicPartitionList::elements)
-            {
-                if let Offset::Offset(offset) = element.offset() {
-                    committed.push((*group, At(element.partition(), offset)));
-                }
-            }
-        }
-        committed
-    }
-}
+const PAUSE: Duration = Duration::from_millis(300);
 
 /// A topic's records, and the objects that they name.
-pub async fn scan(topic: &str, isolation: &str) -> (BTreeMap<At, Id>, BTreeSet<String>) {
-    let mut config = kafka();
-    config
-        .set("group.id", "survey")
-        .set("enable.auto.commit", "false")
-        .set("enable.partition.eof", "true")
-        .set("fetch.wait.max.ms", "10");
-    let consumer: StreamConsumer = config.set("isolation.level", isolation).create().unwrap();
-    consumer.assign(&partitions(topic)).unwrap();
-    let (mut records, mut objects, mut ended) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
-    while ended.len() < PARTITIONS as usize {
-        match consumer.recv().await {
-            Ok(message) => {
-                records.insert(at(&message), serde_json::from_slice(message.key().unwrap()).unwrap());
-                if message.headers().is_some_and(|headers| headers.iter().any(|header| header.key == "claim-check")) {
-                    let reference: serde_json::Value = serde_json::from_slice(message.payload().unwrap()).unwrap();
-                    objects.insert(reference["uri"].as_str().unwrap().to_owned());
-                }
-            }
+#[derive(Default)]
+pub struct Scan {
+    pub log: Log,
+    objects: BTreeMap<String, (Topic, Id)>,
+}
+
+/// It tries until the topic exists.
+pub async fn create_topic(spec: &Spec, topic: Topic) {
+    let name = spec.topic(topic);
+    let [one, other] = UNCLEAN_REPLICAS.map(|index| index as i32 + 1);
+    let pairs: [&[i32]; 2] = [&[one, other], &[other, one]];
+    let replication = match topic {
+        Topic::Unclean => TopicReplication::Variable(&pairs),
+        _ => TopicReplication::Fixed(3),
+    };
+    let new = NewTopic { config: topic.settings().into(), ..NewTopic::new(&name, topic.partitions(), replication) };
+    let admin: AdminClient<_> = kafka::direct().create().unwrap();
+    let create = async || admin.create_topics([&new], &admin_options()).await.map(|mut all| all.remove(0));
+    while !matches!(create().await, Ok(Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)))) {
+        sleep(PAUSE).await;
+    }
+}
+
+/// It tries until the topic is gone.
+pub async fn delete_topic(spec: &Spec, topic: Topic) {
+    let name = spec.topic(topic);
+    let admin: AdminClient<_> = kafka::direct().create().unwrap();
+    let delete = async || admin.delete_topics(&[&name], &admin_options()).await.map(|mut all| all.remove(0));
+    while !matches!(delete().await, Ok(Ok(_) | Err((_, RDKafkaErrorCode::UnknownTopicOrPartition)))) {
+        sleep(PAUSE).await;
+    }
+}
+
+/// `None` if the log changed under the scan, or a partition did not answer.
+pub async fn try_scan(spec: &Spec, topic: Topic, isolation: &str) -> Option<Scan> {
+    let mut config = kafka::direct();
+    config.set("group.id", "survey").set("enable.auto.commit", "false").set("auto.offset.reset", "error");
+    config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10").set("isolation.level", isolation);
+    let consumer: StreamConsumer = config.create().unwrap();
+    consumer.assign(&partitions(spec, topic, Offset::Beginning)).unwrap();
+    let mut scan = Scan::default();
+    let mut ended = BTreeSet::new();
+    while ended.len() < topic.partitions() as usize {
+        match timeout(Duration::from_secs(5), consumer.recv()).await.ok()? {
+            Ok(message) => scan.add(topic, &message),
             Err(KafkaError::PartitionEOF(partition)) => _ = ended.insert(partition),
-            Err(error) => eprintln!("while reading {topic}: {error}"),
+            Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BrokerTransportFailure)) => {}
+            Err(_) => return None,
         }
     }
-    (records, objects)
+    Some(scan)
 }
 
-/// The run's payloads in the store.
-pub async fn stored(spec: &Spec) -> BTreeSet<String> {
-    let builder = object_store::aws::AmazonS3Builder::new().with_endpoint(format!("http://{S3}")).with_allow_http(true);
-    let client = builder
-        .with_bucket_name("campaign")
-        .with_access_key_id(S3_KEY)
-        .with_secret_access_key(S3_SECRET)
-        .build()
-        .unwrap();
-    let objects: Vec<_> = client.list(Some(&spec.name.as_str().into())).try_collect().await.unwrap();
-    // The notes for cleanup are the only other files there.
-    let payloads = objects
-        .iter()
-        .filter(|object| object.location.filename().is_some_and(|name| uuid::Uuid::try_parse(name).is_ok()));
-    payloads.map(|object| format!("s3://campaign/{}", object.location)).collect()
+pub async fn logs(spec: &Spec) -> BTreeMap<Topic, Log> {
+    let scan = async |topic: Topic| (topic, scan(spec, topic, "read_committed").await.log);
+    futures::future::join_all(Topic::ALL.map(scan)).await.into_iter().collect()
 }
 
-fn partitions(topic: &str) -> TopicPartitionList {
+pub async fn objects(spec: &Spec) -> Objects {
+    let scans = futures::future::join_all(Topic::ALL.map(|topic| scan(spec, topic, "read_uncommitted"))).await;
+    let s3 = AmazonS3Builder::new().with_endpoint(s3::DIRECT).with_allow_http(true).with_bucket_name(s3::BUCKET);
+    let s3 = s3.with_access_key_id(s3::KEY).with_secret_access_key(s3::SECRET).build().unwrap();
+    let disk = LocalFileSystem::new_with_prefix(disk::folder()).unwrap();
+    let mut stored = BTreeSet::new();
+    for client in [&s3 as &dyn ObjectStore, &hdfs::client(), &disk] {
+        let files: Vec<_> = client.list(Some(&spec.name.as_str().into())).try_collect().await.unwrap();
+        let names = files.iter().map(|file| object_name(file.location.as_ref()));
+        // The other files are notes and markers.
+        stored.extend(names.filter(|name| uuid::Uuid::try_parse(name).is_ok()));
+    }
+    Objects { referenced: scans.into_iter().flat_map(|scan| scan.objects).collect(), stored }
+}
+
+pub fn partitions(spec: &Spec, topic: Topic, offset: Offset) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
-    list.add_partition_range(topic, 0, PARTITIONS - 1);
-    list.set_all_offsets(Offset::Beginning).unwrap();
+    list.add_partition_range(&spec.topic(topic), 0, topic.partitions() - 1);
+    list.set_all_offsets(offset).unwrap();
     list
+}
+
+impl Scan {
+    fn add(&mut self, topic: Topic, message: &impl Message) {
+        let id = Id::in_header(message.headers(), "id").unwrap();
+        self.log.insert(At(message.partition(), message.offset()), id);
+        if message.headers().is_some_and(|headers| headers.iter().any(|header| header.key == "claim-check")) {
+            let reference: serde_json::Value = serde_json::from_slice(message.payload().unwrap()).unwrap();
+            self.objects.insert(object_name(reference["uri"].as_str().unwrap()), (topic, id));
+        }
+    }
+}
+
+async fn scan(spec: &Spec, topic: Topic, isolation: &str) -> Scan {
+    loop {
+        match try_scan(spec, topic, isolation).await {
+            Some(scan) => return scan,
+            None => sleep(PAUSE).await,
+        }
+    }
+}
+
+fn admin_options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(Duration::from_secs(5))).operation_timeout(Some(Duration::from_secs(4)))
 }

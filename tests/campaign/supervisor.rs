@@ -1,32 +1,45 @@
-//! The client processes, kept running the way an init system would.
+//! Keeps the workers' processes running, the way an init system would.
 
 use std::fs::File;
 use std::process::Stdio;
 
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
-use crate::history::{Event, Group, Recorder};
+use crate::history::{Entry, Event, Recorder, now};
 use crate::resident;
-use crate::roles::{GAVE_UP, Role, Spec};
+use crate::servers::signal;
+use crate::spec::Spec;
+use crate::topics::{Group, Topic};
+use crate::workers::{self, GAVE_UP, Role, Style};
 
-/// The first `STEADY` are never killed or removed, so that a leak has time to show.
-const ROLES: [Role; 10] = [
-    Role::Producer,
-    Role::Member(Group::Concurrent),
-    Role::Producer,
-    Role::Member(Group::Sequential),
-    Role::Member(Group::Sequential),
-    Role::Member(Group::Concurrent),
-    Role::Member(Group::Pipeline),
-    Role::Member(Group::Pipeline),
-    Role::Member(Group::Audit),
+const ROLES: [Role; 20] = [
+    Role::Producer(Topic::Input),
+    Role::Member(Group::Concurrent, Style::Eager),
+    Role::Member(Group::Of(Topic::Mixed), Style::Eager),
+    Role::Member(Group::Of(Topic::Recreated), Style::Eager),
+    Role::Producer(Topic::Input),
+    Role::SideProducer,
+    Role::Member(Group::Sequential, Style::Eager),
+    Role::PythonMember,
+    Role::JavaMember,
+    Role::Member(Group::Concurrent, Style::Batches),
+    Role::Member(Group::Concurrent, Style::Lazy),
+    Role::Pipeline,
+    Role::Pipeline,
+    Role::Member(Group::Of(Topic::Output), Style::Batches),
+    Role::Member(Group::Of(Topic::Copy), Style::Eager),
+    Role::Member(Group::Of(Topic::Unclean), Style::Eager),
+    Role::Member(Group::Of(Topic::Compacted), Style::Eager),
+    Role::Member(Group::Of(Topic::Expiring), Style::Lazy),
+    Role::Copier,
     Role::Collector,
 ];
-pub const STEADY: usize = 2;
+/// The first few are never killed or removed. A restart would hide a leak or a starved partition.
+pub const STEADY: usize = 4;
 pub const SLOTS: usize = ROLES.len();
 
-pub struct Workers {
-    /// The latest one started.
+pub struct Supervisor {
+    /// That of the latest process.
     spec: Spec,
     slots: Vec<Slot>,
     recorder: Recorder,
@@ -37,7 +50,7 @@ struct Slot {
     is_wanted: bool,
 }
 
-impl Workers {
+impl Supervisor {
     pub fn new(spec: Spec, recorder: Recorder) -> Self {
         Self { spec, recorder, slots: (0..SLOTS).map(|_| Slot { running: None, is_wanted: true }).collect() }
     }
@@ -48,20 +61,19 @@ impl Workers {
             if let Some((process, child)) = &mut slot.running
                 && let Some(status) = child.try_wait().unwrap()
             {
-                if ![Some(0), Some(GAVE_UP.into())].contains(&status.code()) {
-                    self.recorder.record_for(*process, Event::Crashed(status.to_string()));
+                if ![Some(0), Some(GAVE_UP)].contains(&status.code()) {
+                    let event = Event::Crashed(status.to_string());
+                    self.recorder.write(&Entry { micros: now(), process: *process, event });
                 }
                 slot.running = None;
             }
             if slot.running.is_none() && slot.is_wanted {
                 self.spec =
                     Spec { role: ROLES[index], slot: index, process: self.spec.process + 1, ..self.spec.clone() };
-                let log =
-                    File::create(self.spec.folder.join(format!("{}-{:?}.log", self.spec.process, self.spec.role)))
-                        .unwrap();
-                let mut command = Command::new(std::env::current_exe().unwrap());
-                command.args(["worker", &serde_json::to_string(&self.spec).unwrap()]).stdin(Stdio::piped()).stderr(log);
-                // Otherwise glibc keeps the room of freed payloads, and resident memory shows the last peak.
+                let log = self.spec.folder.join(format!("{}-{:?}.log", self.spec.process, self.spec.role));
+                let mut command = workers::command(&self.spec);
+                command.stdin(Stdio::piped()).stderr(File::create(log).unwrap());
+                // Otherwise glibc keeps the memory of freed payloads, and resident memory shows the last peak.
                 command.env("MALLOC_MMAP_THRESHOLD_", "65536");
                 slot.running = Some((self.spec.process, command.kill_on_drop(true).spawn().unwrap()));
             }
@@ -85,13 +97,13 @@ impl Workers {
         self.signal(slot, "STOP").await;
     }
 
-    /// Undoes any of the three.
+    /// Undoes a kill, a dismissal or a freeze.
     pub async fn restore(&mut self, slot: usize) {
         self.slots[slot].is_wanted = true;
         self.signal(slot, "CONT").await;
     }
 
-    /// Dismisses these roles. Whether they have all left.
+    /// Dismisses these roles, and tells whether they have all left.
     pub fn retire(&mut self, which: impl Fn(Role) -> bool) -> bool {
         let slots = (0..SLOTS).filter(|slot| which(ROLES[*slot]));
         slots.clone().for_each(|slot| self.dismiss(slot));
@@ -102,15 +114,14 @@ impl Workers {
     pub fn sample_memory(&self) {
         for (process, child) in self.slots.iter().filter_map(|slot| slot.running.as_ref()) {
             if let Some(kib) = child.id().and_then(|pid| resident::kib(pid, "VmRSS")) {
-                self.recorder.record_for(*process, Event::ResidentKib(kib));
+                self.recorder.write(&Entry { micros: now(), process: *process, event: Event::ResidentKib(kib) });
             }
         }
     }
 
-    async fn signal(&self, slot: usize, signal: &str) {
-        // The child has not been reaped, so the id is still its own.
-        if let Some(pid) = self.slots[slot].running.as_ref().and_then(|(_, child)| child.id()) {
-            assert!(Command::new("kill").args(["-s", signal, &pid.to_string()]).status().await.unwrap().success());
+    async fn signal(&self, slot: usize, name: &str) {
+        if let Some((_, child)) = &self.slots[slot].running {
+            signal(child, name).await;
         }
     }
 }

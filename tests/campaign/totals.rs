@@ -1,0 +1,63 @@
+//! How much happened in a run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use crate::checker::memory_floors;
+use crate::history::{Event, History};
+use crate::topics::Topic;
+
+#[derive(Default)]
+pub struct Totals {
+    counts: BTreeMap<&'static str, usize>,
+    memory_growth_mib: u64,
+    pub anomalies: usize,
+}
+
+impl Totals {
+    /// It panics if too little happened: such a run finds nothing, and shows nothing.
+    pub fn of(history: &History, duration: Duration, faults: usize, anomalies: usize) -> Self {
+        let offloaded = history.before_cleanup.referenced.values().filter(|(topic, _)| *topic == Topic::Input).count();
+        assert!(offloaded as u64 >= 5 * duration.as_secs(), "only {offloaded} offloaded records got through");
+        let mut totals = Self { anomalies, ..Self::default() };
+        totals.count("faults", faults);
+        totals.count("offloaded records in the main topic", offloaded);
+
+        let survivors = BTreeSet::from_iter(history.logs[&Topic::Unclean].values());
+        for entry in &history.entries {
+            match &entry.event {
+                Event::Acknowledged(topic, _, id) => {
+                    totals.count("acknowledged records", 1);
+                    let is_lost = *topic == Topic::Unclean && !survivors.contains(id);
+                    totals.count("records lost in unclean elections", is_lost.into());
+                }
+                Event::NotSent(..) => totals.count("records not sent", 1),
+                Event::Aborted(_) => totals.count("aborted transactions", 1),
+                Event::Erased(_) => totals.count("erased payloads", 1),
+                Event::Collected(objects) => totals.count("objects that gc deleted meanwhile", *objects as usize),
+                _ => {}
+            }
+        }
+        let growth = memory_floors(history).into_iter().map(|(_, [early, late])| late.saturating_sub(early) >> 10);
+        totals.memory_growth_mib = growth.max().unwrap_or(0);
+        totals
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.counts.iter().for_each(|(name, count)| self.count(name, *count));
+        self.memory_growth_mib = self.memory_growth_mib.max(other.memory_growth_mib);
+        self.anomalies += other.anomalies;
+    }
+
+    fn count(&mut self, name: &'static str, count: usize) {
+        *self.counts.entry(name).or_default() += count;
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.counts.iter().try_for_each(|(name, count)| write!(f, "{count} {name}, "))?;
+        write!(f, "memory up by at most {} MiB, {} anomalies", self.memory_growth_mib, self.anomalies)
+    }
+}

@@ -1,0 +1,117 @@
+//! The workers that run `gc`, `erase` and `copy`.
+
+use std::time::Duration;
+
+use kafka_claim_check::cleanup::Gc;
+use kafka_claim_check::operator::{CopyTopic, Erase};
+use kafka_claim_check::{Cluster, Result};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::told_to_stop;
+use crate::history::{At, Event, Id, Recorder, object_name};
+use crate::spec::{GRACE, Spec};
+use crate::topics::{Store, Topic};
+
+/// Runs `gc` again and again. Before it stops, it sees one run through on each store.
+pub async fn collect(spec: &Spec, recorder: &Recorder) -> Result<()> {
+    let finishes = async |store: Store| {
+        let deleted = collect_all(spec, store, Gc::all_topics().grace(GRACE)).await;
+        deleted
+            .map(|deleted| recorder.record(Event::Collected(deleted)))
+            .inspect_err(|error| eprintln!("{error}"))
+            .is_ok()
+    };
+    let in_turn = async {
+        for store in Store::ALL.into_iter().cycle() {
+            finishes(store).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let slowly = async {
+        loop {
+            eprintln!("the slow gc: {:?}", timeout(Duration::from_secs(12), collect_slowly(spec)).await);
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! { () = in_turn => {} () = slowly => {} () = told_to_stop() => {} }
+    for store in Store::ALL {
+        while !finishes(store).await {
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+    Ok(())
+}
+
+/// Deletes a store's garbage, and counts it.
+pub async fn collect_all(spec: &Spec, store: Store, gc: Gc) -> Result<u64> {
+    let cluster = Cluster::connect(&spec.kafka()).await?;
+    // A listing needs longer than the other workers' requests.
+    let store = spec.store(store).retry_for(Duration::from_secs(15)).build()?;
+    let report = gc.no_copies(true).settle(Duration::ZERO).delete(true).run_each(&cluster, &store).await?;
+    let recreated = spec.topic(Topic::Recreated);
+    // That folder is rightly refused while it has only the old topic's notes.
+    let is_expected = |topic: &String, outcome: &Result<_>| {
+        *topic == recreated && outcome.as_ref().is_err_and(|error| error.to_string().contains("use `adopt`"))
+    };
+    let outcomes = report.topics.into_iter().filter(|(topic, outcome)| !is_expected(topic, outcome));
+    outcomes.map(|(_, outcome)| Ok(outcome?.garbage.count)).sum()
+}
+
+/// Reads the compacted topic so slowly that records move past the end of the scan before it reaches them.
+async fn collect_slowly(spec: &Spec) -> Result<u64> {
+    let mut config = spec.kafka();
+    config.set("max.partition.fetch.bytes", "1").set("fetch.min.bytes", "1000000").set("fetch.wait.max.ms", "200");
+    let gc = Gc::new(spec.topic(Topic::Compacted)).no_copies(true).grace(GRACE).settle(Duration::ZERO).delete(true);
+    Ok(gc.run(&Cluster::connect(&config).await?, &spec.store(Store::Disk).build()?).await?.garbage.count)
+}
+
+/// Copies `Mixed` from S3 to HDFS, and resumes where its last run ended.
+pub async fn copy(spec: &Spec) -> Result<()> {
+    let mut config = spec.kafka();
+    config.set("session.timeout.ms", "6000").set("heartbeat.interval.ms", "500").set("auto.commit.interval.ms", "500");
+    let cluster = Cluster::connect(&config).await?;
+    let [from, to] = [Topic::Mixed, Topic::Copy].map(|topic| spec.store(topic.store()).build().unwrap());
+    let copy = CopyTopic::new(spec.topic(Topic::Mixed), spec.topic(Topic::Copy)).group(format!("{}-copy", spec.name));
+    tokio::select! {
+        outcome = copy.run((&cluster, &from), (&cluster, &to)) => outcome.map(drop),
+        () = told_to_stop() => Ok(()),
+    }
+}
+
+/// Erases one record at a time, in the background.
+#[derive(Clone)]
+pub struct Eraser(mpsc::Sender<(Topic, At, Id)>);
+
+impl Eraser {
+    pub fn start(spec: &Spec, recorder: &Recorder) -> Self {
+        let (requests, mut queue) = mpsc::channel(1);
+        let (spec, recorder) = (spec.clone(), recorder.clone());
+        tokio::spawn(async move {
+            while let Some((topic, at, id)) = queue.recv().await {
+                recorder.record(Event::Erasing(topic, id));
+                match erase(&spec, topic, at, id).await {
+                    Ok(objects) => objects.into_iter().for_each(|object| recorder.record(Event::Erased(object))),
+                    Err(error) => eprintln!("{error}"),
+                }
+            }
+        });
+        Self(requests)
+    }
+
+    /// A request is dropped if another is waiting already.
+    pub fn request(&self, topic: Topic, at: At, id: Id) {
+        _ = self.0.try_send((topic, at, id));
+    }
+}
+
+/// The objects that it reports as erased.
+async fn erase(spec: &Spec, topic: Topic, At(partition, offset): At, id: Id) -> Result<Vec<String>> {
+    let name = spec.topic(topic);
+    // Finding a key takes a scan of the whole topic.
+    let erase = if topic == Topic::Input { Erase::at(name, partition, offset) } else { Erase::key(name, id.to_json()) };
+    let cluster = Cluster::connect(&spec.kafka()).await?;
+    let report = erase.delete(true).run(&cluster, &spec.store(topic.store()).build()?).await?;
+    let erased = report.records.into_iter().filter(|record| record.refusal.is_none());
+    Ok(erased.filter_map(|record| Some(object_name(&record.uri?))).collect())
+}
