@@ -7,25 +7,17 @@ use std::sync::Arc;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use rdkafka::Message;
 use rdkafka::error::KafkaError;
-use rdkafka::producer::FutureRecord;
 
 use super::Start;
-use super::transfer::{CopyValue, Transfer};
-use crate::kafka::config;
+use super::sink::Sink;
+use super::transfer::Transfer;
 use crate::kafka::context::SharedContext;
-use crate::kafka::headers;
 use crate::kafka::reader::is_harmless;
-use crate::limits;
 use crate::store::name::topic_folder;
-use crate::{
-    ClaimCheckConsumer, ClaimCheckProducer, Cluster, DeliveryFuture, Error, LazyConsumer, LazyMessage, PayloadStore,
-    Result,
-};
+use crate::{ClaimCheckConsumer, Cluster, Error, LazyConsumer, LazyMessage, PayloadStore, Result};
 
 /// The most records that may be waiting for the broker's acknowledgement.
 const MAX_UNACKNOWLEDGED: usize = 1_000;
-/// The most bytes in a batch, unless the target topic has a lower limit.
-const BATCH_BYTES: usize = 900_000;
 
 /// Copies a topic's committed records with their keys, headers, timestamps and partition numbers, in order.
 ///
@@ -72,14 +64,6 @@ pub struct Copied {
 }
 
 type Consumer = LazyConsumer<SharedContext>;
-
-struct Producer {
-    client: ClaimCheckProducer<SharedContext>,
-    /// The producer's `message.max.bytes`.
-    limit: u64,
-    /// The broker may reject a record larger than this, so nothing is sent after one until it is acknowledged.
-    safe_size: usize,
-}
 
 impl CopyTopic {
     /// Creates a copy from the beginning of one topic to another. The target must exist and have the same number of
@@ -156,11 +140,12 @@ impl CopyTopic {
     /// It can be dropped at any point. The group never commits the offset of a record that was not copied.
     pub async fn run(&self, source: (&Cluster, &PayloadStore), target: (&Cluster, &PayloadStore)) -> Result<Copied> {
         let partitions = self.check(source, target).await?;
-        let producer = self.producer(target).await?;
+        let sink = Sink::connect(target, &self.to).await?;
         let consumer = self.consumer(source, &partitions).await?;
-        let transfer = Transfer::new(target.1, &self.to, self.inline.then_some(producer.limit), self.reads_bakdata());
+        let transfer =
+            Transfer::new(target.1, &self.to, self.inline.then_some(sink.max_message_bytes), self.reads_bakdata());
 
-        let producer = &producer;
+        let sink = &sink;
         let transfer = &transfer;
         let copies = self
             .records(&consumer, source.0)
@@ -170,14 +155,19 @@ impl CopyTopic {
             })
             .buffered(target.1.settings().concurrency)
             .and_then(|(value, message)| async move {
-                let sent = self.send(producer, transfer, &message, value).await;
+                let sent = async { sink.send(&message, value?).await }.await;
                 Ok((sent.map_err(|error| stopped_at(&message, error))?, message))
             });
         // Nothing is sent after a failure, but the records sent before it are still awaited.
         let copies = stream::try_unfold(copies.boxed(), |mut copies| async move {
             Ok(copies.try_next().await?.map(|it| (it, copies)))
         })
-        .map(|sent: Result<_>| async move { delivered(sent?).await })
+        .map(|sent: Result<_>| async move {
+            let (sent, message) = sent?;
+            let copied = sink.delivered(sent).await.map_err(|error| stopped_at(&message, error))?;
+            message.ack();
+            Ok(copied)
+        })
         .buffered(MAX_UNACKNOWLEDGED);
         let copied = copies.boxed().try_fold(Copied::default(), |total, one| {
             let total = Copied {
@@ -214,22 +204,6 @@ impl CopyTopic {
             return Err(Error::invalid(format!("{danger}: give the target another store or another name")));
         }
         Ok(partitions)
-    }
-
-    async fn producer(&self, (cluster, store): (&Cluster, &PayloadStore)) -> Result<Producer> {
-        let shown = limits::Check::new(&self.to, 1).run(cluster).await.ok().and_then(|report| report.threshold);
-        let safe_size = shown.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit - limit / 10)).max(1);
-        let (mut config, context) = cluster.client_setup();
-        // By default the limit is high, so that the broker decides what is too large.
-        let limit = config.get("message.max.bytes").and_then(|limit| limit.parse().ok()).unwrap_or(100_000_000);
-        config
-            .set("message.max.bytes", limit.to_string())
-            .set("enable.idempotence", "true")
-            .set("enable.gapless.guarantee", "true");
-        config.set("batch.size", safe_size.to_string()).remove("acks").remove("request.required.acks");
-        let client = config.create_with_context(context).map_err(config::rejected)?;
-        let client = ClaimCheckProducer::builder(client, store.clone()).never_offload(&self.to).build()?;
-        Ok(Producer { client, limit, safe_size })
     }
 
     async fn consumer(&self, (cluster, store): (&Cluster, &PayloadStore), partitions: &[i32]) -> Result<Consumer> {
@@ -295,51 +269,6 @@ impl CopyTopic {
         });
         records.take(self.count.map_or(usize::MAX, |count| count as usize))
     }
-
-    /// Sends one record. Returns its delivery, if that is still pending, and what the record adds to the totals.
-    async fn send(
-        &self,
-        producer: &Producer,
-        transfer: &Transfer,
-        message: &LazyMessage,
-        value: Result<CopyValue>,
-    ) -> Result<(Option<DeliveryFuture>, Copied)> {
-        let record = FutureRecord {
-            partition: Some(message.partition()),
-            key: message.key(),
-            timestamp: message.timestamp().to_millis(),
-            headers: message.headers().cloned(),
-            ..FutureRecord::to(&self.to)
-        };
-        let envelope = message.key().map_or(0, <[u8]>::len) + message.headers().map_or(0, headers::wire_size);
-        let copied = |bytes: u64| Copied { records: 1, bytes, erased: 0 };
-        Ok(match value? {
-            CopyValue::Erased => (None, Copied { erased: 1, ..Copied::default() }),
-            CopyValue::Expired => (None, Copied::default()),
-            CopyValue::Tombstone => (Some(producer.client.enqueue(record).await?), copied(0)),
-            CopyValue::Stored(reference) => {
-                let total = copied(transfer.require_fresh(&reference).map(|()| reference.size())?);
-                (Some(producer.client.enqueue_payload(record, *reference).await?), total)
-            }
-            CopyValue::Inline(bytes) if envelope + bytes.len() > producer.safe_size => {
-                let total = copied(bytes.len() as u64);
-                producer.client.enqueue_payload(record, bytes).await?.await.map(|_| (None, total))?
-            }
-            CopyValue::Inline(bytes) => {
-                let total = copied(bytes.len() as u64);
-                (Some(producer.client.enqueue_payload(record, bytes).await?), total)
-            }
-        })
-    }
-}
-
-/// Waits for the copy to be delivered, and then acknowledges the source record.
-async fn delivered(((delivery, copied), message): ((Option<DeliveryFuture>, Copied), LazyMessage)) -> Result<Copied> {
-    if let Some(delivery) = delivery {
-        delivery.await.map_err(|error| stopped_at(&message, error.into()))?;
-    }
-    message.ack();
-    Ok(copied)
 }
 
 fn is_denial(error: &KafkaError) -> bool {

@@ -20,6 +20,7 @@
 mod copy;
 mod erase;
 mod read;
+mod sink;
 mod start;
 mod status;
 mod transfer;

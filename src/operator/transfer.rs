@@ -3,7 +3,6 @@
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
 use crate::budget::Budget;
-use crate::store::name::ObjectId;
 use crate::{Error, ErrorKind, LazyMessage, Payload, PayloadReader, PayloadStore, Reference, Result};
 
 const MEMORY_BUDGET: usize = 256 << 20;
@@ -67,12 +66,6 @@ impl Transfer {
             return Err(Error::invalid("it looks like a reference that has lost its header: use `resolve_unmarked`"));
         }
         Ok(CopyValue::Inline(bytes))
-    }
-
-    /// Fails if the object is older than `max_upload_age`. Its record may have waited long for earlier records.
-    pub(super) fn require_fresh(&self, reference: &Reference) -> Result<()> {
-        let id = reference.uri().rsplit('/').next().and_then(ObjectId::parse);
-        id.map_or(Ok(()), |id| id.require_fresh(self.stores[0][0].settings().max_upload_age))
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::ClaimCheckProducer;
 use crate::kafka::topics;
 use crate::store::Writer;
 use crate::store::name::Day;
@@ -76,6 +77,15 @@ impl Notes {
 
     pub(super) async fn written(&self) {
         self.pending.wait().await;
+    }
+}
+
+impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
+    /// Writes the day's note if it is due, for an object that the caller has uploaded itself.
+    pub(crate) async fn write_note(&self, topic: &str, day: Day) {
+        if let Some(note) = self.0.notes.due(topic, day) {
+            self.0.notes.write(note, &self.0.client, &self.0.store).await;
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::KafkaResult;
-use rdkafka::producer::{FutureProducer, Producer};
+use rdkafka::producer::{FutureProducer, Producer, PurgeConfig};
 use rdkafka::util::Timeout;
 use rdkafka::{ClientContext, TopicPartitionList};
 
@@ -138,6 +138,12 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         // Records are gone now, so even if the client's abort fails, no commit may follow.
         self.0.queue.note_failure(&Error::new(ErrorKind::Aborted, "an abort has cancelled its records"));
         self.on_client("cannot abort the transaction", move |client| client.abort_transaction(timeout)).await
+    }
+
+    /// Cancels every record that has not been delivered, here and in librdkafka.
+    pub(crate) fn purge(&self) {
+        _ = self.0.queue.end_epoch(|| Ok(()));
+        self.0.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 
     async fn on_client(
