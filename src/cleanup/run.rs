@@ -135,19 +135,26 @@ impl<'a> Run<'a> {
     async fn sweep(&mut self, topic: &str, sweep: &mut Sweep) -> Result<()> {
         self.require_complete_scan(topic)?;
         while let batch @ 1.. = sweep.next_batch_len() {
-            // Since the last scan, a consumer may have forwarded the reference of a record that is now deleted.
-            if batch > self.allowance {
-                self.failure = self.catch_up().await.err();
-                self.allowance = BATCH;
-                self.require_complete_scan(topic)?;
-            }
-            self.allowance -= batch;
+            self.allow_deleting(batch, topic).await?;
             let before = sweep.deleted;
             sweep.delete_batch(&self.rule).await?;
             self.deleted += sweep.deleted - before;
             self.gc.on_progress.report(Progress::Deleted(self.deleted));
         }
+        self.allow_deleting(sweep.marker_count().min(BATCH), topic).await?;
         sweep.tidy(&self.rule).await
+    }
+
+    /// Reads Kafka again if the last scan does not cover this many more deletions.
+    async fn allow_deleting(&mut self, files: usize, topic: &str) -> Result<()> {
+        // Since the last scan, a consumer may have forwarded the reference of a record that is now deleted.
+        if files > self.allowance {
+            self.failure = self.catch_up().await.err();
+            self.allowance = BATCH;
+            self.require_complete_scan(topic)?;
+        }
+        self.allowance -= files;
+        Ok(())
     }
 
     async fn catch_up(&mut self) -> Result<()> {

@@ -66,6 +66,10 @@ impl Sweep {
         self.has_payloads_to_delete() || !self.markers.is_empty()
     }
 
+    pub(super) fn marker_count(&self) -> usize {
+        self.markers.len()
+    }
+
     fn has_payloads_to_delete(&self) -> bool {
         !self.garbage.is_empty() || !self.unfinished.is_empty()
     }

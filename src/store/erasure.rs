@@ -23,7 +23,10 @@ impl PayloadStore {
                 "{} is outside the topic's folder: erase it through its own topic and store",
                 reference.uri
             ))),
-            _ => Err(Error::invalid(format!("{} is a file that somebody stored themselves", reference.uri))),
+            _ => Err(Error::invalid(format!(
+                "{} is a permanent object or a file that somebody stored themselves: delete it in the store",
+                reference.uri
+            ))),
         }
     }
 }

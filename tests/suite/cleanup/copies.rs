@@ -167,3 +167,21 @@ async fn a_damaged_reference_keeps_its_object_however_it_is_spaced() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn an_erasure_marker_is_kept_for_a_copy_that_was_made_after_the_scan() {
+    deadline(async {
+        let (topic, place) = (Topic::real(1, &[]).await, Place::filesystem());
+        topic.fill(&place.store(), 0, [200]).await;
+        let erased = name(&topic, 9 * DAY);
+        let marker = plant(&place, &format!("{erased}.erased")).await;
+        let copy = format!(r#"{{"v":1,"uri":"file:///nas/{erased}","size":3,"checksum":"blake3:{:064}"}}"#, 0);
+
+        let clients = (cluster(&topic, &[]).await, place.store());
+        let is_settling = |progress| matches!(progress, Progress::Settling(_));
+        run_paused(gc(&topic), clients, is_settling, topic.send_plain(Some(copy.as_bytes()), marked())).await.unwrap();
+        place.client.head(&marker).await.unwrap();
+    })
+    .await;
+}
