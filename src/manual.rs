@@ -4,14 +4,7 @@
 #[cfg(docsrs)]
 macro_rules! url_of {
     ($path:literal) => {
-        concat!(
-            "https://docs.rs/crate/",
-            env!("CARGO_PKG_NAME"),
-            "/",
-            env!("CARGO_PKG_VERSION"),
-            "/source/",
-            $path
-        )
+        concat!("https://docs.rs/crate/", env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"), "/source/", $path)
     };
 }
 #[cfg(not(docsrs))]

@@ -159,6 +159,7 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
             committing: Default::default(),
             expired: Default::default(),
             erased: Default::default(),
+            is_transactional: Default::default(),
         });
         shared.follow_assignment(&client);
         #[cfg(feature = "metrics")]

@@ -1,6 +1,7 @@
 //! Storing and committing offsets, and leaving the group.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::buffer::{AckToken, AssignmentEpoch, PartitionId};
 use super::offsets::Offsets;
 use super::shared::{DoneWhen, Shared, closed};
 use super::{ClaimCheckConsumer, Received};
+use crate::kafka::config;
 use crate::kafka::offsets::{OffsetAndEpoch, add_position};
 use crate::{Error, ErrorKind, Result, task};
 
@@ -167,12 +169,23 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
 
     /// Returns the group metadata that a producer needs to add this consumer's offsets to a transaction.
     ///
+    /// The first call logs a warning if `auto.offset.reset` is `latest`, with which such a consumer can skip records.
+    ///
     /// # Errors
     ///
     /// [`Kafka`](crate::ErrorKind::Kafka) if the Kafka client fails, or [`Closed`](crate::ErrorKind::Closed) after
     /// [`close`](Self::close).
     pub fn group_metadata(&self) -> Result<ConsumerGroupMetadata> {
-        self.shared.client()?.group_metadata().ok_or_else(|| Error::new(ErrorKind::Kafka, "the consumer has no group"))
+        let client = self.shared.client()?;
+        let is_first_call = !self.shared.is_transactional.swap(true, Ordering::Relaxed);
+        // librdkafka reports `latest`, its default, as `largest`.
+        if is_first_call && config::read(client.client(), c"auto.offset.reset").is_none_or(|it| it == "largest") {
+            tracing::warn!(
+                "librdkafka can reset an offset that an open transaction holds during a rebalance, which skips records \
+                 with `auto.offset.reset=latest`: set `auto.offset.reset=earliest` or `error`"
+            );
+        }
+        client.group_metadata().ok_or_else(|| Error::new(ErrorKind::Kafka, "the consumer has no group"))
     }
 
     /// Commits what is done and leaves the group, within 15 seconds. Any `recv` then fails with

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -28,6 +28,8 @@ pub(super) struct Shared<C: ConsumerContext + 'static> {
     pub(super) runtime: Handle,
     pub(super) expired: AtomicU64,
     pub(super) erased: AtomicU64,
+    /// Whether the application has asked for the group metadata, which only a transaction needs.
+    pub(super) is_transactional: AtomicBool,
     /// Keeps explicit commits in order, so that a slow one cannot move the group back.
     pub(super) committing: Mutex<()>,
 }

@@ -118,6 +118,13 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
             return Err(Error::invalid("with `delivery.report.only.error` no send would ever end: leave it off"));
         }
         format.check_store(&store)?;
+        let is_idempotent: bool = config::effective(client.client(), c"enable.idempotence")?;
+        if is_idempotent && config::effective::<u32>(client.client(), c"max.in.flight")? > 1 {
+            tracing::warn!(
+                "if a broker refuses an idempotent producer's first batch and takes its second, librdkafka loses the \
+                 first and reports it as delivered: set `max.in.flight=1` to rule that out"
+            );
+        }
         let record_limit: usize = config::effective(client.client(), c"message.max.bytes")?;
         // A record that is larger than the client's whole queue would wait for space for ever.
         let queue_kib: usize = config::effective(client.client(), c"queue.buffering.max.kbytes")?;

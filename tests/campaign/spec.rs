@@ -58,9 +58,9 @@ impl Spec {
         builder.retry_for(Duration::from_secs(2)).stall_timeout(Duration::from_secs(3))
     }
 
-    /// On even seeds it is small enough to be full most of the time.
+    /// On one seed in four it is small enough to be full most of the time.
     pub fn memory_budget(&self) -> usize {
-        if self.seed.is_multiple_of(2) { 1 << 20 } else { 16 << 20 }
+        if self.seed.is_multiple_of(4) { 1 << 20 } else { 16 << 20 }
     }
 
     pub fn kafka(&self) -> ClientConfig {

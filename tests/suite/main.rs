@@ -10,6 +10,7 @@ mod cleanup;
 mod cli;
 mod conformance;
 mod consumer;
+mod copy;
 #[cfg(all(feature = "zstd", feature = "encryption"))]
 mod encodings;
 mod format;
@@ -20,6 +21,7 @@ mod hdfs;
 #[cfg(feature = "s3")]
 mod http;
 mod lazy;
+mod librdkafka;
 mod limits;
 #[cfg(feature = "metrics")]
 mod observability;

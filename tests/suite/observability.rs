@@ -149,3 +149,30 @@ async fn traces_cover_offload_retry_and_resolve_and_hold_no_key() {
     })
     .await;
 }
+
+#[cfg(feature = "cli")]
+#[tokio::test]
+async fn settings_with_which_librdkafka_can_lose_records_get_one_warning() {
+    deadline(async {
+        if is_child() {
+            tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_ansi(false).init();
+            let (topic, store) = (Topic::embedded(1), Faulty::default().store());
+            for (idempotence, in_flight) in [("true", "5"), ("true", "1"), ("false", "5")] {
+                println!("\ncase: {idempotence} {in_flight}");
+                let settings = [("enable.idempotence", idempotence), ("max.in.flight", in_flight)];
+                topic.producer(&store, &settings).build().unwrap();
+            }
+            for reset in ["latest", "earliest"] {
+                println!("\ncase: {reset}");
+                let consumer = topic.consumer(&store, &[("auto.offset.reset", reset)]).build().unwrap();
+                (0..2).for_each(|_| drop(consumer.group_metadata().unwrap()));
+            }
+            return;
+        }
+        let log = String::from_utf8(output_of(&mut this_test_again(&[])).await).unwrap();
+        let warnings = |advice: &str| Vec::from_iter(log.split("case: ").skip(1).map(|it| it.matches(advice).count()));
+        assert_eq!(warnings("max.in.flight=1"), [1, 0, 0, 0, 0], "{log}");
+        assert_eq!(warnings("auto.offset.reset=earliest"), [0, 0, 0, 1, 0], "{log}");
+    })
+    .await;
+}

@@ -1,6 +1,6 @@
 //! `kafka_claim_check._native`, which `_native.pyi` documents.
 //!
-//! A call that waits returns an [`Operation`](operation::Operation). Python blocks on that, or awaits it.
+//! A call that waits returns an `Operation`. Python blocks on that, or awaits it.
 
 mod consumer;
 mod convert;

@@ -32,6 +32,8 @@ const STANDARD_INPUT: &str = "-";
 
 /// Replaces librdkafka's default of five minutes. The timeout starts when the upload has finished.
 const DELIVERY_TIMEOUT: (&str, &str) = ("message.timeout.ms", "10000");
+/// With more, an idempotent producer can lose its first batch and report it as delivered.
+const ONE_IN_FLIGHT: (&str, &str) = ("max.in.flight.requests.per.connection", "1");
 
 /// Send each file as one record, in order
 #[derive(Args)]
@@ -124,7 +126,7 @@ impl Produce {
     }
 
     async fn connect(&self) -> Result<ClaimCheckProducer<SignIn>> {
-        let mut config = self.kafka.cluster.config(&[DELIVERY_TIMEOUT])?;
+        let mut config = self.kafka.cluster.config(&[DELIVERY_TIMEOUT, ONE_IN_FLIGHT])?;
         let bakdata = self.format.bakdata()?;
         // An application's properties file may set this, and using its id would fence that application.
         config.remove("transactional.id");

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use kafka_claim_check::cleanup::Gc;
 use kafka_claim_check::operator::{CopyTopic, Erase};
 use kafka_claim_check::{Cluster, Result};
@@ -22,19 +23,19 @@ pub async fn collect(spec: &Spec, recorder: &Recorder) -> Result<()> {
             .inspect_err(|error| eprintln!("{error}"))
             .is_ok()
     };
-    let in_turn = async {
-        for store in Store::ALL.into_iter().cycle() {
+    let each_store = join_all(Store::ALL.map(async |store| {
+        loop {
             finishes(store).await;
-            sleep(Duration::from_secs(1)).await;
+            sleep(Duration::from_secs(3)).await;
         }
-    };
+    }));
     let slowly = async {
         loop {
             eprintln!("the slow gc: {:?}", timeout(Duration::from_secs(12), collect_slowly(spec)).await);
             sleep(Duration::from_secs(1)).await;
         }
     };
-    tokio::select! { () = in_turn => {} () = slowly => {} () = told_to_stop() => {} }
+    tokio::select! { _ = each_store => {} () = slowly => {} () = told_to_stop() => {} }
     for store in Store::ALL {
         while !finishes(store).await {
             sleep(Duration::from_secs(1)).await;

@@ -5,6 +5,7 @@ pub mod clients;
 pub mod faulty;
 pub mod fetched;
 pub mod kafka;
+pub mod kafka_proxy;
 #[cfg(feature = "s3")]
 pub mod mock_s3;
 pub mod stores;
