@@ -27,7 +27,7 @@ pub(super) struct Timings {
     saved: u32,
     /// The send time of the latest request that was answered on time.
     healthy_at: Option<Instant>,
-    /// The send time of the latest hedge that is not yet known to have helped.
+    /// The send time of a probe, until it helps or a later request is answered on time.
     unproven_at: Option<Instant>,
 }
 
@@ -52,8 +52,7 @@ impl Timings {
     /// Returns whether a hedge may be sent, and charges for it. A hedge helps only if the store is healthy. Unless a
     /// later request has shown that it is, only one hedge is sent, as a probe.
     pub(super) fn try_hedge(&mut self, sent: Instant, now: Instant) -> bool {
-        let is_well = self.unproven_at.is_none() || self.healthy_at >= self.unproven_at.max(Some(sent));
-        let is_granted = is_well && self.saved >= ANSWERS_PER_HEDGE;
+        let is_granted = self.unproven_at.is_none() && self.saved >= ANSWERS_PER_HEDGE;
         if is_granted {
             self.saved -= ANSWERS_PER_HEDGE;
             self.unproven_at = Some(now).filter(|_| self.healthy_at < Some(sent));
@@ -70,6 +69,7 @@ impl Timings {
         let took = now - sent;
         if recent.delay.is_some_and(|delay| took < delay) {
             self.healthy_at = self.healthy_at.max(Some(sent));
+            self.unproven_at.take_if(|probe_sent| *probe_sent <= sent);
         }
         recent.add(took);
         self.saved = MAX_SAVED.min(self.saved + 1);
@@ -127,6 +127,15 @@ mod tests {
             now += USUAL;
         }
         assert_eq!(hedges, 40);
+    }
+
+    #[test]
+    fn a_probe_that_did_not_help_is_forgotten_once_the_store_answers_on_time_again() {
+        let start = Instant::now();
+        let mut timings = warmed_up(start);
+        assert!(timings.try_hedge(start + USUAL, start + USUAL * 3));
+        timings.answered(class(), start + USUAL * 4, start + USUAL * 5);
+        assert!(timings.try_hedge(start + USUAL * 6, start + USUAL * 8));
     }
 
     #[test]

@@ -21,6 +21,16 @@ async fn warm_up(store: &PayloadStore) {
     }
 }
 
+/// On a busy machine the warm-up can spend those hedges. Other requests then earn more, as they would in production.
+async fn beside_other_requests<T>(store: &PayloadStore, work: impl Future<Output = T>) -> T {
+    let others = async {
+        loop {
+            warm_up(store).await;
+        }
+    };
+    tokio::select! { output = work => output, never = others => never }
+}
+
 #[tokio::test]
 async fn a_late_put_or_get_is_sent_again() {
     deadline(async {
@@ -28,7 +38,8 @@ async fn a_late_put_or_get_is_sent_again() {
             let mock = MockS3::start(once(move |it| it.method == method && it.path.contains("late"), NEVER)).await;
             let store = patient(&mock).build().unwrap();
             warm_up(&store).await;
-            assert_eq!(store.fetch(&store.offload("late", vec![7]).await.unwrap()).await.unwrap(), [7][..]);
+            let round_trip = async { store.fetch(&store.offload("late", vec![7]).await?).await };
+            assert_eq!(beside_other_requests(&store, round_trip).await.unwrap(), [7][..]);
         }
     })
     .await;
@@ -73,7 +84,7 @@ async fn a_part_is_hedged_under_its_own_number_unless_a_late_copy_would_change_i
             let (store, bytes) = (patient(&mock).build().unwrap(), payload(0, 61 * MIB));
             warm_up(&store).await;
             store.offload("first", bytes.clone()).await.unwrap();
-            let reference = store.offload("late", bytes.clone()).await.unwrap();
+            let reference = beside_other_requests(&store, store.offload("late", bytes.clone())).await.unwrap();
             assert!(store.fetch(&reference).await.unwrap() == bytes);
             mock.state.lock().requests.iter().filter(|it| it.path.contains("late") && it.is_part(12)).count()
         };
