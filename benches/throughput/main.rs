@@ -37,7 +37,7 @@ const LEVELS: [usize; 6] = [4, 8, 16, 32, 64, 128];
 
 /// Its name, the targets beside it, and whether it hashes each payload as this crate does.
 type Baseline = (&'static str, [f64; 2], bool);
-const BARE: Baseline = ("bare object_store", [0.9, 0.9], false);
+const BARE: Baseline = ("bare object_store, no hashing", [0.9, 0.9], false);
 const HASHING: Baseline = ("bare object_store plus BLAKE3", [0.95, 0.95], true);
 
 struct Lab {

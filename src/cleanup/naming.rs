@@ -93,6 +93,11 @@ mod tests {
     }
 
     #[test]
+    fn the_fast_path_reads_what_this_crate_writes() {
+        assert_eq!(fast_path(usual().as_bytes()), Some(ObjectId::parse(ID).unwrap()));
+    }
+
+    #[test]
     fn every_spelling_that_a_consumer_resolves_names_the_id() {
         let spellings = [
             ("", ""),

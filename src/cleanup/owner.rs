@@ -72,3 +72,24 @@ impl Ownership {
         notes.filter(|(_, writer)| **writer != self.us)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether any day is this cluster's, in a folder with these topics' notes where no record names an object.
+    fn owns_any(topic_id: Option<u128>, writers: &[u128]) -> Result<bool> {
+        let writers = writers.iter().map(|&topic_id| Writer { cluster_id: "us".into(), topic_id });
+        let mut ownership = Ownership::new("us", None, false)?;
+        ownership.learn(topic_id, [(Day::parse("2026-12-25").unwrap(), writers.collect())].into(), false)?;
+        Ok(ownership.owns_any())
+    }
+
+    #[test]
+    fn without_other_evidence_only_the_note_of_a_topic_that_exists_counts() {
+        assert!(owns_any(Some(1), &[1]).unwrap());
+        assert!(!owns_any(Some(1), &[]).unwrap());
+        assert!(!owns_any(None, &[1]).unwrap());
+        assert!(owns_any(None, &[1, 2]).is_err(), "either writer may be another cluster's topic");
+    }
+}

@@ -157,6 +157,23 @@ mod tests {
         assert_eq!(offsets.finish(lost).unwrap().offset, 5);
     }
 
+    #[test]
+    fn records_across_a_gap_know_their_offsets_and_count_back_from_the_last() {
+        let mut offsets = Offsets::default();
+        let spans = [10, 11, 20].map(|offset| offsets.hand_over(offset, 0));
+        assert_eq!(spans.map(|span| span.offset()), [10, 11, 20]);
+        offsets.finish_below(12);
+        assert_eq!(offsets.finish(spans[1]), None, "it was done already");
+        assert_eq!(offsets.finish(spans[2]).unwrap().offset, 21);
+    }
+
+    #[test]
+    fn a_record_that_ends_where_the_log_was_cut_keeps_its_own_leader_epoch() {
+        let mut offsets = Offsets::default();
+        let [kept, ..] = [(9, 0), (10, 0), (10, 1)].map(|(offset, epoch)| offsets.hand_over(offset, epoch));
+        assert_eq!(offsets.finish(kept), Some(OffsetAndEpoch { offset: 10, leader_epoch: 0 }));
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 

@@ -34,7 +34,6 @@ pub(super) struct Sink {
 #[derive(Default)]
 pub(super) struct Sent {
     delivery: Option<DeliveryFuture>,
-    new_object: Option<ObjectId>,
     /// What it adds to the totals.
     copied: Copied,
 }
@@ -82,10 +81,12 @@ impl Sink {
             CopyValue::Tombstone => self.in_time(self.producer.enqueue(record)).await?,
             CopyValue::Stored(reference) => {
                 sent.copied.bytes = reference.size();
-                sent.new_object = reference.uri().rsplit('/').next().and_then(ObjectId::parse);
-                // The record may have waited long for earlier ones.
-                let max_age = self.producer.store().settings().max_upload_age;
-                sent.new_object.map_or(Ok(()), |id| id.require_fresh(max_age))?;
+                if let Some(id) = reference.uri().rsplit('/').next().and_then(ObjectId::parse) {
+                    // The note for cleanup comes first, because a record that times out may still be written.
+                    self.producer.write_note(&self.topic, id.day()).await;
+                    // The record may have waited long for earlier ones.
+                    id.require_fresh(self.producer.store().settings().max_upload_age)?;
+                }
                 self.in_time(self.producer.enqueue_payload(record, *reference)).await?
             }
             CopyValue::Inline(bytes) => {
@@ -104,19 +105,15 @@ impl Sink {
         Ok(sent)
     }
 
-    /// Waits for the broker, and then writes the note that tells cleanup which cluster the object belongs to.
     pub(super) async fn delivered(&self, sent: Sent) -> Result<Copied> {
         if let Some(delivery) = sent.delivery {
             self.in_time(delivery).await?;
-        }
-        if let Some(id) = sent.new_object {
-            self.producer.write_note(&self.topic, id.day()).await;
         }
         Ok(sent.copied)
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = Result<T, impl Into<Error>>>) -> Result<T> {
-        let late = || format!("{} did not take the record within `message.timeout.ms`", self.topic);
+        let late = || format!("{} did not acknowledge it within `message.timeout.ms`, and may have it", self.topic);
         let outcome = task::within(self.delivery_timeout, step).await;
         outcome.ok_or_else(|| Error::new(ErrorKind::Unavailable, late()))?.map_err(Into::into)
     }

@@ -179,3 +179,43 @@ impl Drop for Ticket {
 fn ended() -> Error {
     Error::new(ErrorKind::Aborted, "its transaction ended before the record was sent")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys(topic: &str) -> Vec<OrderKey> {
+        crate::SendOrder::default().order_keys(topic, None, None)
+    }
+
+    fn joined(queue: &Queue, topic: &str) -> Ticket {
+        let mut ticket = queue.accept();
+        ticket.join_order(topic, keys(topic));
+        ticket
+    }
+
+    #[test]
+    fn a_record_holds_up_its_own_topic_until_it_leaves_the_order_or_its_epoch_ends() {
+        let queue = Queue::default();
+        let are_clear = || ["a", "b", "c"].map(|topic| queue.is_clear(|| keys(topic)));
+        let tickets = ["a", "b"].map(|topic| joined(&queue, topic));
+        assert_eq!(are_clear(), [false, false, true]);
+        tickets[0].leave_order();
+        assert_eq!(are_clear(), [true, false, true]);
+        queue.end_epoch(|| Ok(())).unwrap();
+        assert_eq!(are_clear(), [true; 3]);
+    }
+
+    #[test]
+    fn an_epoch_fails_with_a_refused_record_or_one_that_is_dropped_once_enqueued() {
+        let queue = Queue::default();
+        drop(joined(&queue, "withdrawn"));
+        assert!(queue.first_failure().is_none());
+        joined(&queue, "lost").mark_enqueued();
+        assert!(queue.first_failure().is_some());
+
+        queue.end_epoch(|| Ok(())).unwrap();
+        queue.note_failure(&Error::invalid("refused"));
+        assert_eq!(queue.first_failure().unwrap().kind(), ErrorKind::InvalidInput);
+    }
+}

@@ -27,7 +27,7 @@ pub type Log = BTreeMap<At, Id>;
 pub enum Event {
     Acknowledged(Topic, At, Id),
     NotSent(Topic, Id),
-    OutcomeUnknown,
+    OutcomeUnknown(Topic),
     /// The partition has been assigned or seeked, so its next record may be any.
     Restarted(i32),
     Handed(Group, At, Id),
@@ -75,6 +75,8 @@ pub struct Objects {
     /// With a record that names each. Aborted records count.
     pub referenced: BTreeMap<String, (Topic, Id)>,
     pub stored: BTreeSet<String>,
+    /// Those that have an erasure marker.
+    pub erased: BTreeSet<String>,
 }
 
 /// Each entry is one unbuffered write, so a kill loses none.

@@ -18,7 +18,7 @@ use crate::supervisor::Supervisor;
 use crate::survey;
 use crate::topics::{Group, Store, Topic};
 use crate::totals::Totals;
-use crate::workers::{Role, collect_all, fill_before_recreation, resend_one_reference};
+use crate::workers::{Role, collect_all, fill_before_recreation, resend_one_reference, send_lasting_records};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -57,6 +57,7 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
         sleep(TICK).await;
     }
     servers.await_health().await;
+    send_lasting_records(&spec).await;
     let mut history = drain(&spec, &mut supervisor, &commits).await;
     drop((supervisor, commits));
 

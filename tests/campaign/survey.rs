@@ -85,14 +85,19 @@ pub async fn objects(spec: &Spec) -> Objects {
     let s3 = AmazonS3Builder::new().with_endpoint(s3::DIRECT).with_allow_http(true).with_bucket_name(s3::BUCKET);
     let s3 = s3.with_access_key_id(s3::KEY).with_secret_access_key(s3::SECRET).build().unwrap();
     let disk = LocalFileSystem::new_with_prefix(disk::folder()).unwrap();
-    let mut stored = BTreeSet::new();
+    let mut objects = Objects::default();
+    objects.referenced.extend(scans.into_iter().flat_map(|scan| scan.objects));
     for client in [&s3 as &dyn ObjectStore, &hdfs::client(), &disk] {
         let files: Vec<_> = client.list(Some(&spec.name.as_str().into())).try_collect().await.unwrap();
-        let names = files.iter().map(|file| object_name(file.location.as_ref()));
-        // The other files are notes and markers.
-        stored.extend(names.filter(|name| uuid::Uuid::try_parse(name).is_ok()));
+        for name in files.iter().map(|file| object_name(file.location.as_ref())) {
+            if let Some(object) = name.strip_suffix(".erased") {
+                objects.erased.insert(object.to_owned());
+            } else if uuid::Uuid::try_parse(&name).is_ok() {
+                objects.stored.insert(name);
+            }
+        }
     }
-    Objects { referenced: scans.into_iter().flat_map(|scan| scan.objects).collect(), stored }
+    objects
 }
 
 pub fn partitions(spec: &Spec, topic: Topic, offset: Offset) -> TopicPartitionList {

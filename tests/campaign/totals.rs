@@ -8,6 +8,9 @@ use crate::checker::memory_floors;
 use crate::history::{Event, History};
 use crate::topics::Topic;
 
+const ERASED: &str = "erased payloads";
+const COLLECTED: &str = "objects that gc deleted beside the clients";
+
 #[derive(Default)]
 pub struct Totals {
     counts: BTreeMap<&'static str, usize>,
@@ -34,10 +37,13 @@ impl Totals {
                 }
                 Event::NotSent(..) => totals.count("records not sent", 1),
                 Event::Aborted(_) => totals.count("aborted transactions", 1),
-                Event::Erased(_) => totals.count("erased payloads", 1),
-                Event::Collected(objects) => totals.count("objects that gc deleted meanwhile", *objects as usize),
+                Event::Erased(_) => totals.count(ERASED, 1),
+                Event::Collected(objects) => totals.count(COLLECTED, *objects as usize),
                 _ => {}
             }
+        }
+        for work in [ERASED, COLLECTED] {
+            assert!(totals.counts.get(work) > Some(&0), "there were no {work}");
         }
         let growth = memory_floors(history).into_iter().map(|(_, [early, late])| late.saturating_sub(early) >> 10);
         totals.memory_growth_mib = growth.max().unwrap_or(0);

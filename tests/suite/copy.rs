@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use kafka_claim_check::Cluster;
 use kafka_claim_check::cleanup::Gc;
 use kafka_claim_check::operator::CopyTopic;
-use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use kafka_claim_check::{Cluster, PayloadStore};
 
-use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Settings, Topic};
 use crate::support::stores::Place;
 use crate::support::{deadline, outlast};
@@ -18,29 +16,33 @@ async fn cluster(topic: &Topic, settings: Settings<'_>) -> Cluster {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_record_is_written_after_one_that_timed_out() {
-    const TIMEOUT: Duration = Duration::from_secs(4);
+    const TIMEOUT: Duration = Duration::from_secs(6);
     deadline(async {
-        let (source, target, faulty) = (Topic::embedded(1), Topic::embedded(1), Faulty::default());
-        let store = faulty.store();
+        let (source, target, store) = (Topic::embedded(1), Topic::embedded(1), PayloadStore::in_memory());
         let broker = target.mock.as_ref().unwrap();
-        broker.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS; 100]);
+        let timeout = TIMEOUT.as_millis().to_string();
         let from = cluster(&source, &[]).await;
-        let to = cluster(&target, &[("message.timeout.ms", &TIMEOUT.as_millis().to_string())]).await;
+        let to = cluster(&target, &[("message.timeout.ms", &timeout), ("reconnect.backoff.max.ms", "100")]).await;
 
-        let copy = CopyTopic::new(&source.name, &target.name);
+        let (report, mut reports) = tokio::sync::watch::channel(());
+        let copy = CopyTopic::new(&source.name, &target.name).on_progress(move |_| report.send_replace(()));
         let (copied, ()) = tokio::join!(copy.run((&from, &store), (&to, &store)), async {
             source.fill(&store, 0, [500]).await;
-            faulty.reaches(Op::Get, 1).await;
-            // The second record has time left when the first runs out of it.
-            tokio::time::sleep(TIMEOUT * 9 / 10).await;
+            reports.changed().await.unwrap();
+            broker.broker_down(1).unwrap();
             source.fill(&store, 0, [501]).await;
+            // This record has time left when the one before it runs out.
+            tokio::time::sleep(TIMEOUT * 5 / 6).await;
+            source.fill(&store, 0, [502]).await;
         });
         let error = copied.unwrap_err();
-        assert!(error.to_string().contains("at offset 0"), "{error}");
+        assert!(error.to_string().contains("at offset 1"), "{error}");
 
-        broker.clear_request_errors(RDKafkaApiKey::Produce);
-        outlast(TIMEOUT / 2).await;
-        assert_eq!(target.sizes().await, []);
+        // librdkafka looks for records that have timed out once a second.
+        outlast(Duration::from_secs(1)).await;
+        broker.broker_up(1).unwrap();
+        outlast(Duration::from_secs(1)).await;
+        assert_eq!(target.raw_records().await.len(), 1);
     })
     .await;
 }

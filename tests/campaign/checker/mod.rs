@@ -6,7 +6,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::history::{At, Event, History, Id};
+use crate::history::{At, Entry, Event, History, Id};
 use crate::topics::{Group, Topic};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,10 +49,15 @@ pub fn is_finished(history: &History) -> bool {
         .any(|it| matches!(it, Anomaly::NeverDelivered(..) | Anomaly::NeverResumed(..) | Anomaly::NeverCopied(..)))
 }
 
-/// The records that consumers may pass over, because `erase` was run on them.
+/// The records that consumers may pass over: `erase` was run on them, and got as far as its marker.
 fn erased(history: &History) -> BTreeSet<(Topic, Id)> {
     let erasing = |event: &Event| if let Event::Erasing(topic, id) = *event { Some((topic, id)) } else { None };
-    history.entries.iter().filter_map(|entry| erasing(&entry.event)).collect()
+    let mut records: BTreeSet<_> = history.entries.iter().filter_map(|entry| erasing(&entry.event)).collect();
+    let objects = &history.before_cleanup;
+    for (_, record) in objects.referenced.iter().filter(|(name, _)| !objects.erased.contains(*name)) {
+        records.remove(record);
+    }
+    records
 }
 
 fn sends(history: &History) -> Vec<Anomaly> {
@@ -76,15 +81,17 @@ fn sends(history: &History) -> Vec<Anomaly> {
 /// In each partition, one producer's records are in the order that it sent them.
 fn produced_order(history: &History) -> Vec<Anomaly> {
     // Once a delivery has timed out, librdkafka starts a new epoch, in which it may send later records again.
-    let timed_out = history.entries.iter().filter(|entry| entry.event == Event::OutcomeUnknown);
-    let may_repeat: BTreeSet<u32> = timed_out.map(|entry| entry.process).collect();
+    let timed_out = |entry: &Entry| {
+        if let Event::OutcomeUnknown(topic) = entry.event { Some((topic, entry.process)) } else { None }
+    };
+    let may_repeat: BTreeSet<_> = history.entries.iter().filter_map(timed_out).collect();
     let mut found = Vec::new();
     for (topic, log) in history.logs.iter().filter(|(topic, _)| topic.is_durable()) {
         let mut latest = BTreeMap::new();
         let mut seen = BTreeSet::new();
         for (at, id @ Id(process, count)) in log {
             // `copy` promises each record at least once.
-            let is_excused = !seen.insert(id) && (may_repeat.contains(process) || *topic == Topic::Copy);
+            let is_excused = !seen.insert(id) && (may_repeat.contains(&(*topic, *process)) || *topic == Topic::Copy);
             if !is_excused && latest.insert((at.0, process), count) >= Some(count) {
                 found.push(Anomaly::ProducedOutOfOrder(*topic, *at));
             }
@@ -93,19 +100,19 @@ fn produced_order(history: &History) -> Vec<Anomaly> {
     found
 }
 
-/// The pipeline copies each record exactly once, and `copy` at least once.
+/// The pipeline copies each record to its partition exactly once, and `copy` at least once.
 fn copies(history: &History) -> Vec<Anomaly> {
     let erased = erased(history);
     let mut found = Vec::new();
     for (from, to) in [(Topic::Input, Topic::Output), (Topic::Mixed, Topic::Copy)] {
-        let mut counts: BTreeMap<Id, [usize; 2]> = BTreeMap::new();
+        let mut counts: BTreeMap<(i32, Id), [usize; 2]> = BTreeMap::new();
         for (side, topic) in [from, to].iter().enumerate() {
-            history.logs[topic].values().for_each(|id| counts.entry(*id).or_default()[side] += 1);
+            history.logs[topic].iter().for_each(|(at, id)| counts.entry((at.0, *id)).or_default()[side] += 1);
         }
-        for (id, [originals, copies]) in counts {
+        for ((_, id), [originals, copies]) in counts {
             if copies < originals && !erased.contains(&(from, id)) {
                 found.push(Anomaly::NeverCopied(from, id));
-            } else if copies > originals && to == Topic::Output {
+            } else if copies > originals && (to == Topic::Output || originals == 0) {
                 found.push(Anomaly::CopiedTwice(id));
             }
         }

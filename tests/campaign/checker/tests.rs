@@ -1,6 +1,6 @@
 use super::Anomaly::*;
 use super::*;
-use crate::history::{Entry, Objects};
+use crate::history::Objects;
 use crate::topics::INLINE_PARTITION;
 use crate::topics::Topic::{Compacted, Copy, Input, Mixed, Output, Unclean};
 
@@ -39,7 +39,11 @@ impl History {
 
 /// The anomalies of a clean history, once `spoil` has changed it. `GROUP`'s member is process 2.
 fn after(spoil: impl FnOnce(&mut History)) -> Vec<Anomaly> {
-    let objects = Objects { referenced: [("x".to_owned(), (Input, A.1))].into(), stored: ["x".to_owned()].into() };
+    let objects = Objects {
+        referenced: [("x".to_owned(), (Input, A.1))].into(),
+        stored: ["x".to_owned()].into(),
+        erased: [].into(),
+    };
     let mut history = History {
         entries: Vec::new(),
         logs: Topic::ALL.map(|topic| (topic, [A, B, C].into())).into(),
@@ -93,7 +97,7 @@ fn a_producers_anomalies_are_found() {
 fn a_repeat_in_the_input_is_excused_only_after_a_delivery_timed_out() {
     let repeat = |history: &mut History| history.log(Input).extend([(At(0, 1), A.1)]);
     assert!(after(repeat).contains(&ProducedOutOfOrder(Input, At(0, 1))));
-    let excused = after(|history| (repeat(history), history.push(1, Event::OutcomeUnknown)).0);
+    let excused = after(|history| (repeat(history), history.push(1, Event::OutcomeUnknown(Input))).0);
     assert!(!excused.contains(&ProducedOutOfOrder(Input, At(0, 1))) && excused.contains(&NeverCopied(Input, A.1)));
 }
 
@@ -112,6 +116,8 @@ fn an_erased_record_may_be_passed_over_in_its_own_topic_alone() {
     let erased_in = |topic| after(|history| (history.skip(GROUP, B), history.push(1, Event::Erasing(topic, B.1))).0);
     assert_eq!(erased_in(Input), []);
     assert!(erased_in(Output).contains(&NeverDelivered(GROUP, B.1)));
+    let without_a_marker = after(|history| (history.skip(GROUP, A), history.push(1, Event::Erasing(Input, A.1))).0);
+    assert!(without_a_marker.contains(&NeverDelivered(GROUP, A.1)));
     assert_eq!(with(1, Event::Erased("x".into())), [ErasedYetStored("x".into())]);
 }
 
@@ -164,6 +170,8 @@ fn the_anomalies_of_copies_are_found() {
     let aborted = [Event::Aborted(Id(9, 0)), Event::InTransaction(A.0, Id(9, 0))];
     assert_eq!(after(|history| aborted.into_iter().for_each(|event| history.push(4, event))), [AbortedYetSeen(A.0)]);
     assert_eq!(with(99, done(Group::Of(Output), (At(0, 1), A.1))), [AbortedYetSeen(At(0, 1))]);
+    let moved = after(|history| *history.log(Copy) = [A, B, (At(1, 0), C.1)].into());
+    assert!(moved.contains(&NeverCopied(Mixed, C.1)) && moved.contains(&CopiedTwice(C.1)));
     let repeated = |topic| after(|history| _ = history.log(topic).insert(C.0, B.1));
     assert!(repeated(Output).contains(&CopiedTwice(B.1)) && repeated(Output).contains(&NeverCopied(Input, C.1)));
     assert!(!repeated(Copy).contains(&CopiedTwice(B.1)) && repeated(Copy).contains(&NeverCopied(Mixed, C.1)));

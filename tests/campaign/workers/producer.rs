@@ -1,7 +1,7 @@
 //! The workers that send records.
 
 use std::cell::Cell;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::future::try_join_all;
 use kafka_claim_check::{ClaimCheckProducer, DeliveryFuture, Payload, Result, SendError};
@@ -58,6 +58,18 @@ pub async fn fill_before_recreation(spec: &Spec) {
     producer.flush(TIMEOUT).await.unwrap();
 }
 
+/// Gives each partition of `Expiring` a last record that does not expire, so that a stuck consumer cannot hide.
+pub async fn send_lasting_records(spec: &Spec) {
+    let topic = spec.topic(Topic::Expiring);
+    let producer = spec.producer(Topic::Expiring, &[]);
+    let timestamp = (UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(30 * 60)).as_millis() as i64;
+    let id = Id(spec.process, 0);
+    for partition in 0..Topic::Expiring.partitions() {
+        let record = || record(&topic, id, "last").partition(partition).timestamp(timestamp);
+        while producer.send_payload(record(), id.payload(), TIMEOUT).await.is_err() {}
+    }
+}
+
 /// Sends one reference again and again under one key, so that compaction keeps moving it to the end of the log.
 ///
 /// The reference is in the log by the time this returns. The future that it returns goes on sending.
@@ -112,7 +124,7 @@ impl Sender<'_> {
                     eraser.inspect(|eraser| eraser.request(topic, at, id));
                 }
                 Err(error) if !error.may_have_been_sent() => recorder.record(Event::NotSent(topic, id)),
-                Err(_) => recorder.record(Event::OutcomeUnknown),
+                Err(_) => recorder.record(Event::OutcomeUnknown(topic)),
             }
         });
     }

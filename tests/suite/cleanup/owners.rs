@@ -193,6 +193,47 @@ async fn a_topic_that_is_made_anew_gets_its_old_days_by_adopting_them_once() {
     .await;
 }
 
+#[tokio::test]
+async fn a_days_note_stays_while_the_day_is_young_holds_a_marker_or_is_shared() {
+    deadline(async {
+        let (topic, place) = (Topic::embedded(1), Place::filesystem());
+        let (ours, theirs) = (note_of(&topic).await, note_of(&topic.embedded_namesake()).await);
+        let notes_alone = async |days_ago, notes: &[&Path]| {
+            place.client.delete(&old_day(&topic, &place, days_ago, notes).await).await.unwrap();
+        };
+        notes_alone(0, &[&ours]).await;
+        notes_alone(7, &[&ours, &theirs]).await;
+        notes_alone(8, &[&ours]).await;
+        let erased = name(&topic, 8 * DAY);
+        plant(&place, &format!("{erased}.erased")).await;
+        topic.send_plain(Some(format!(r#"{{"v":1,"uri":"file:///nas/{erased}"}}"#).as_bytes()), marked()).await;
+        notes_alone(9, &[&ours]).await;
+
+        let collected = run(gc(&topic).grace(DAY), &topic, &place).await.unwrap();
+        assert_eq!(collected.foreign_days.len(), 1);
+        assert_eq!(place.writer_notes().await.len(), 4, "only the empty day's note goes");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn nothing_is_deleted_if_the_cluster_note_is_denied() {
+    deadline(async {
+        let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+        let store = faulty.store();
+        topic.fill(&store, 0, [200]).await;
+        let garbage = path_of(store.offload(&topic.name, payload(7, 7)).await.unwrap().uri());
+        faulty.on(|request| async move {
+            let denied = object_store::Error::PermissionDenied { path: NOTE.into(), source: "read-only".into() };
+            if request.op == Op::Note { Err(denied) } else { Ok(()) }
+        });
+        let error = gc(&topic).run(&cluster(&topic, &[]).await, &store).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied);
+        faulty.memory.head(&garbage).await.unwrap();
+    })
+    .await;
+}
+
 pub(super) async fn shared_folder(place: Place) {
     let topic = Topic::real(1, &[]).await;
     let other = topic.embedded_namesake();

@@ -150,3 +150,20 @@ async fn a_seek_drops_the_error_behind_a_batch() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_commit_may_reach_the_first_record_that_is_read_ahead_and_not_pass_it() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [10, 500]).await;
+        let _downloads = faulty.hold(|_| true);
+        let consumer = topic.assigned(&faulty.store(), MANUAL_ACKS);
+        consumer.recv().await.unwrap();
+        silent_until(&consumer, faulty.reaches(Op::Get, 1)).await;
+
+        let commit = |offset| consumer.commit(&topic.all_partitions(Offset::Offset(offset)), CommitMode::Sync);
+        assert_eq!(commit(2).unwrap_err().kind(), ErrorKind::InvalidInput);
+        commit(1).unwrap();
+        assert_eq!(consumer.committed(WAIT).unwrap().elements()[0].offset(), Offset::Offset(1));
+    })
+    .await;
+}

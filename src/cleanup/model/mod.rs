@@ -1,5 +1,7 @@
 //! A model test of the scan and the deletion rule, against a log that changes between any two of their steps.
 
+mod failures;
+
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -14,9 +16,9 @@ use super::log::{Event, Log, Position};
 use super::mark::{MarkPhase, ScanScope};
 use super::progress::ProgressCallback;
 use super::rule::{Decision, Rule};
-use crate::Result;
 use crate::kafka::topics::Description;
 use crate::store::name::ObjectId;
+use crate::{Error, ErrorKind, Result};
 
 const OBJECTS: u8 = 12;
 const SEEDS: u64 = 500;
@@ -57,6 +59,12 @@ struct Cluster {
     steps: u32,
     polls: u32,
     began: Instant,
+    /// A topic that has a new id.
+    recreated: Option<&'static str>,
+    /// A topic that the client may describe and not read.
+    unreadable: Option<&'static str>,
+    /// How many fetches fail with "offset out of range" although their offset is in the log.
+    unexplained_errors: u32,
 }
 
 type Model = Rc<RefCell<Cluster>>;
@@ -86,7 +94,18 @@ impl Cluster {
         let mut rng = Rng::with_seed(seed);
         let topic = |name: &str| (name.to_owned(), (0..rng.usize(1..3)).map(|_| Partition::default()).collect());
         let topics = ["a", "b"].map(topic).into();
-        let mut cluster = Self { topics, fetching: Vec::new(), rates, rng, steps: 0, polls: 0, began: Instant::now() };
+        let mut cluster = Self {
+            topics,
+            fetching: Vec::new(),
+            rates,
+            rng,
+            steps: 0,
+            polls: 0,
+            began: Instant::now(),
+            recreated: None,
+            unreadable: None,
+            unexplained_errors: 0,
+        };
         for object in 1..OBJECTS {
             cluster.any_partition().append(Entry::Record { key: object, object: Some(object) });
         }
@@ -184,7 +203,12 @@ impl Log for Model {
     }
 
     fn describe(&self, topics: &[String]) -> Result<Vec<Result<Description>>> {
-        let describe = |topic| Ok(Description { id: 1, partitions: self.borrow_mut().step().topics[topic].len() });
+        let describe = |topic: &String| {
+            let mut cluster = self.borrow_mut();
+            let partitions =
+                cluster.step().topics.get(topic).ok_or(Error::new(ErrorKind::Missing, "no such topic"))?.len();
+            Ok(Description { id: (cluster.recreated == Some(topic)).into(), partitions })
+        };
         Ok(topics.iter().map(describe).collect())
     }
 
@@ -207,6 +231,13 @@ impl Log for Model {
 
     fn poll(&self) -> Result<Event<OwnedMessage>> {
         let mut cluster = self.borrow_mut();
+        if cluster.fetching.iter().any(|at| cluster.unreadable == Some(&at.topic)) {
+            return Err(Error::new(ErrorKind::Denied, "some topic may not be read"));
+        }
+        if cluster.unexplained_errors > 0 {
+            cluster.unexplained_errors -= 1;
+            return Ok(Event::OutOfRange);
+        }
         cluster.polls += 1;
         if cluster.polls.is_multiple_of(cluster.rates.batch) {
             cluster.step();

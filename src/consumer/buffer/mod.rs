@@ -5,6 +5,9 @@
 //! back to fetch a record again. Its position is therefore that of a plain consumer, and it detects a truncated or
 //! recreated log in the same way.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

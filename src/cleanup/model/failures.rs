@@ -1,0 +1,55 @@
+//! What the scan makes of a topic that it cannot read whole.
+
+use super::*;
+
+const STILL: Rates = Rates { append: 0, commit: 0, copy: 0, compact: 0, trim: 0, batch: 1 };
+
+/// Scans the topics `a` and `b`, lets `change` act, adds a record to each partition, and scans again. Returns whether
+/// each topic may then be collected.
+fn collectable_after(is_independent: bool, change: impl FnOnce(&mut Cluster)) -> [bool; 2] {
+    let cluster = Cluster::new(3, STILL);
+    let topics = BTreeSet::from(["a", "b"].map(str::to_owned));
+    let scope = ScanScope { may_be_absent: topics.clone(), topics, is_independent, ..ScanScope::default() };
+    let mut mark_phase = MarkPhase::new(cluster.clone(), scope, ProgressCallback::default());
+    mark_phase.catch_up().unwrap();
+    change(&mut cluster.borrow_mut());
+    for partition in cluster.borrow_mut().topics.values_mut().flatten() {
+        partition.append(Entry::Record { key: 0, object: None });
+    }
+    mark_phase.catch_up().unwrap();
+    ["a", "b"].map(|topic| mark_phase.scan_error_for(topic).is_none())
+}
+
+#[test]
+fn a_topic_that_cannot_be_read_whole_stops_the_others_unless_they_are_independent() {
+    let changes: [fn(&mut Cluster); 5] = [
+        |cluster| cluster.recreated = Some("b"),
+        |cluster| cluster.unreadable = Some("b"),
+        |cluster| drop(cluster.topics.remove("b")),
+        |cluster| drop(cluster.topics.get_mut("b").unwrap().pop()),
+        |cluster| {
+            *cluster.topics.get_mut("b").unwrap().iter_mut().max_by_key(|it| it.end).unwrap() = Partition::default()
+        },
+    ];
+    assert_eq!(collectable_after(false, |_| {}), [true, true]);
+    for change in changes {
+        assert_eq!(collectable_after(true, change), [true, false]);
+        assert_eq!(collectable_after(false, change), [false, false]);
+    }
+}
+
+#[test]
+fn an_offset_out_of_range_that_no_trim_explains_is_taken_for_a_truncation() {
+    assert_eq!(collectable_after(true, |cluster| cluster.unexplained_errors = 1), [false, false]);
+}
+
+#[test]
+fn a_named_topic_that_a_pattern_matches_too_is_scanned_and_no_other_topic_is() {
+    let cluster = Cluster::new(3, STILL);
+    cluster.borrow_mut().topics.insert("__consumer_offsets".into(), vec![Partition::default()]);
+    let copies = regex::RegexSet::new(["^a$|offsets"]).unwrap();
+    let scope = ScanScope { topics: ["a".to_owned()].into(), copies, ..ScanScope::default() };
+    let mut mark_phase = MarkPhase::new(cluster, scope, ProgressCallback::default());
+    mark_phase.catch_up().unwrap();
+    assert_eq!(Vec::from_iter(mark_phase.scanner.topics.keys()), ["a"]);
+}
