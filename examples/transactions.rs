@@ -34,7 +34,7 @@ impl ConsumerContext for Revoked {
 #[tokio::main]
 async fn main() -> common::Result {
     let demo = common::Demo::start(4).await?;
-    let client = demo.producer_config().set("transactional.id", "inverter-1").create()?;
+    let client = demo.producer_config().set("transactional.id", "inverter-1").set("max.in.flight", "1").create()?;
     let producer = ClaimCheckProducer::new(client, demo.store.clone())?;
     producer.init_transactions(TIMEOUT).await?;
     let mut config = demo.consumer_config();

@@ -162,7 +162,8 @@ mod tests {
         let mut offsets = Offsets::default();
         let spans = [10, 11, 20].map(|offset| offsets.hand_over(offset, 0));
         assert_eq!(spans.map(|span| span.offset()), [10, 11, 20]);
-        offsets.finish_below(12);
+        offsets.finish_below(11);
+        assert_eq!(offsets.finish(spans[1]).unwrap().offset, 12);
         assert_eq!(offsets.finish(spans[1]), None, "it was done already");
         assert_eq!(offsets.finish(spans[2]).unwrap().offset, 21);
     }

@@ -26,6 +26,7 @@ const TICK: Duration = Duration::from_millis(100);
 const RECOVERY: Duration = Duration::from_secs(120);
 
 pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals {
+    servers.await_health().await;
     let folder = tempfile::tempdir().unwrap();
     let spec = Spec {
         seed,
@@ -50,13 +51,13 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     servers.s3.hanging_link.set_cut(true);
     inflict(&outages, &spec, servers, &mut supervisor).await;
     servers.s3.hanging_link.set_cut(false);
+    servers.revive();
     background.shutdown().await;
     // The collector makes its last runs beside the groups that are still catching up.
     supervisor.supervise();
     while !supervisor.retire(|role| matches!(role, Role::Producer(_) | Role::SideProducer | Role::Collector)) {
         sleep(TICK).await;
     }
-    servers.await_health().await;
     send_lasting_records(&spec).await;
     let mut history = drain(&spec, &mut supervisor, &commits).await;
     drop((supervisor, commits));

@@ -12,11 +12,12 @@ use crate::spec::Spec;
 use crate::topics::{Group, Topic};
 use crate::workers::{self, GAVE_UP, Role, Style};
 
-const ROLES: [Role; 20] = [
+const ROLES: [Role; 21] = [
     Role::Producer(Topic::Input),
     Role::Member(Group::Concurrent, Style::Eager),
     Role::Member(Group::Of(Topic::Mixed), Style::Eager),
     Role::Member(Group::Of(Topic::Recreated), Style::Eager),
+    Role::Member(Group::Of(Topic::Unclean), Style::Eager),
     Role::Producer(Topic::Input),
     Role::SideProducer,
     Role::Member(Group::Sequential, Style::Eager),
@@ -28,14 +29,14 @@ const ROLES: [Role; 20] = [
     Role::Pipeline,
     Role::Member(Group::Of(Topic::Output), Style::Batches),
     Role::Member(Group::Of(Topic::Copy), Style::Eager),
-    Role::Member(Group::Of(Topic::Unclean), Style::Eager),
+    Role::Member(Group::Resuming, Style::Eager),
     Role::Member(Group::Of(Topic::Compacted), Style::Eager),
     Role::Member(Group::Of(Topic::Expiring), Style::Lazy),
     Role::Copier,
     Role::Collector,
 ];
-/// The first few are never killed or removed. A restart would hide a leak or a starved partition.
-pub const STEADY: usize = 4;
+/// The first few are never killed or removed. A restart would hide a leak, a starved partition or a skip.
+pub const STEADY: usize = 5;
 pub const SLOTS: usize = ROLES.len();
 
 pub struct Supervisor {

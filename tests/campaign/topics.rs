@@ -29,7 +29,9 @@ pub enum Group {
     /// Its members acknowledge records out of order.
     Concurrent,
     Pipeline,
-    /// The only group of a topic other than `Input`.
+    /// A second reader of `Unclean`, which is killed and rebalanced, and so resumes from its committed offsets.
+    Resuming,
+    /// The reader of a topic other than `Input`.
     Of(Topic),
 }
 
@@ -100,11 +102,15 @@ impl Topic {
 impl Group {
     pub fn all() -> impl Iterator<Item = Self> {
         let others = Topic::ALL.into_iter().filter(|topic| *topic != Topic::Input).map(Self::Of);
-        [Self::Sequential, Self::Concurrent, Self::Pipeline].into_iter().chain(others)
+        [Self::Sequential, Self::Concurrent, Self::Pipeline, Self::Resuming].into_iter().chain(others)
     }
 
     pub fn topic(self) -> Topic {
-        if let Self::Of(topic) = self { topic } else { Topic::Input }
+        match self {
+            Self::Sequential | Self::Concurrent | Self::Pipeline => Topic::Input,
+            Self::Resuming => Topic::Unclean,
+            Self::Of(topic) => topic,
+        }
     }
 }
 

@@ -165,7 +165,7 @@ async fn settings_with_which_librdkafka_can_lose_records_get_one_warning() {
             for reset in ["latest", "earliest"] {
                 println!("\ncase: {reset}");
                 let consumer = topic.consumer(&store, &[("auto.offset.reset", reset)]).build().unwrap();
-                (0..2).for_each(|_| drop(consumer.group_metadata().unwrap()));
+                (0..3).for_each(|_| drop(consumer.group_metadata().unwrap()));
             }
             return;
         }

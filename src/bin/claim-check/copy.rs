@@ -99,5 +99,5 @@ impl Copy {
 }
 
 fn describe(Copied { records, bytes, erased, .. }: &Copied) -> String {
-    format!("copied {records} records ({}), and passed over {erased} that were erased", HumanBytes(*bytes))
+    format!("copied {records} records ({}), and skipped {erased} that were erased", HumanBytes(*bytes))
 }

@@ -1,6 +1,7 @@
-//! What the scan makes of a topic that it cannot read whole.
+//! What the scan makes of a topic that is hard or impossible to read whole.
 
 use super::*;
+use crate::cleanup::scanner::STALL_TIMEOUT;
 
 const STILL: Rates = Rates { append: 0, commit: 0, copy: 0, compact: 0, trim: 0, batch: 1 };
 
@@ -52,4 +53,29 @@ fn a_named_topic_that_a_pattern_matches_too_is_scanned_and_no_other_topic_is() {
     let mut mark_phase = MarkPhase::new(cluster, scope, ProgressCallback::default());
     mark_phase.catch_up().unwrap();
     assert_eq!(Vec::from_iter(mark_phase.scanner.topics.keys()), ["a"]);
+}
+
+#[test]
+fn a_trim_explains_one_error_and_no_more() {
+    let after_errors = |errors| {
+        collectable_after(true, |cluster| {
+            let partition = &mut cluster.topics.get_mut("a").unwrap()[0];
+            partition.append(Entry::TransactionMarker);
+            partition.trim(partition.end);
+            cluster.unexplained_errors = errors;
+        })
+    };
+    // After the first error the topics are read one at a time, so the second fails only one.
+    assert_eq!([1, 2].map(after_errors), [[true, true], [false, true]]);
+}
+
+#[test]
+fn logs_whose_last_offsets_hold_no_record_are_read_to_their_ends_without_a_stall() {
+    let cluster = Cluster::new(3, STILL);
+    cluster.borrow_mut().topics.values_mut().flatten().for_each(|partition| partition.end += 10);
+    let scope = ScanScope { topics: ["a", "b"].map(str::to_owned).into(), ..ScanScope::default() };
+    let mut mark_phase = MarkPhase::new(cluster.clone(), scope, ProgressCallback::default());
+    assert_eq!(mark_phase.catch_up().unwrap().len(), usize::from(OBJECTS) - 1);
+    assert!(mark_phase.scan_error_for("a").is_none());
+    assert!(cluster.now() - cluster.borrow().began < STALL_TIMEOUT);
 }

@@ -192,3 +192,16 @@ fn a_failed_download_is_retried_after_ever_longer_waits() {
         rig.start_downloads();
     }
 }
+
+#[test]
+fn a_download_that_waits_for_memory_starts_when_a_record_is_handed_over() {
+    let mut rig = Rig::new();
+    rig.admit(("a", 0), [0], Some(600 << 10));
+    rig.admit(("a", 1), [0], Some(600 << 10));
+    rig.complete(Outcome::Resolved);
+    rig.start_downloads();
+    assert!(rig.started.is_empty());
+    rig.take(1);
+    rig.start_downloads();
+    assert_eq!(rig.started.len(), 1);
+}

@@ -24,14 +24,14 @@ pub fn deliveries(history: &History) -> Vec<Anomaly> {
     let mut owed = BTreeSet::new();
     for group in Group::all() {
         owed.extend(history.logs[&group.topic()].iter().map(|(at, id)| (group, *at, *id)));
-    }
-    for entry in &history.entries {
-        let Event::Snapshot(topic, records) = &entry.event else { continue };
-        for partition in records.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
-            let records = partition.iter().map(|(at, id)| (Group::Of(*topic), *at, *id));
-            // Kafka still held these after the group had got a later record.
-            let is_ahead = |record: &_| first_handed.get(record).is_none_or(|micros| *micros >= entry.micros);
-            owed.extend(records.rev().skip_while(is_ahead).skip(1));
+        for entry in &history.entries {
+            let Event::Snapshot(topic, records) = &entry.event else { continue };
+            for partition in records.chunk_by(|(a, _), (b, _)| a.0 == b.0).filter(|_| *topic == group.topic()) {
+                let records = partition.iter().map(|(at, id)| (group, *at, *id));
+                // Kafka still held these after the group had got a later record.
+                let is_ahead = |record: &_| first_handed.get(record).is_none_or(|micros| *micros >= entry.micros);
+                owed.extend(records.rev().skip_while(is_ahead).skip(1));
+            }
         }
     }
     let erased = erased(history);

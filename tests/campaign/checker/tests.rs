@@ -138,7 +138,10 @@ fn a_record_that_kafka_dropped_is_excused_only_if_it_went_before_the_group_passe
 #[test]
 fn a_new_record_at_a_reused_offset_must_be_delivered() {
     let new = Id(1, 3);
-    assert_eq!(after(|history| _ = history.log(Unclean).insert(C.0, new)), [NeverDelivered(Group::Of(Unclean), new)]);
+    assert_eq!(
+        after(|history| _ = history.log(Unclean).insert(C.0, new)),
+        [Group::Resuming, Group::Of(Unclean)].map(|group| NeverDelivered(group, new))
+    );
 }
 
 #[test]

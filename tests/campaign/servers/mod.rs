@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 pub use link::Link;
 pub use process::{Server, java, signal};
@@ -34,21 +34,29 @@ impl Servers {
         let brokers = futures::future::join_all((1..=3).map(|node| kafka::Broker::start(node, folder.path(), &log)));
         let (brokers, s3, hdfs) =
             tokio::join!(brokers, s3::S3::start(folder.path(), &log), hdfs::Hdfs::start(folder.path(), &log));
-        let mut servers = Self { brokers, s3, hdfs, folder };
-        servers.await_health().await;
-        servers
+        Self { brokers, s3, hdfs, folder }
+    }
+
+    /// Starts any server that is not running.
+    pub fn revive(&mut self) {
+        self.brokers.iter_mut().for_each(|broker| broker.server.revive());
+        self.s3.server.revive();
     }
 
     pub async fn await_health(&mut self) {
-        for _ in 0..120 {
-            self.brokers.iter_mut().for_each(|broker| broker.server.revive());
-            self.s3.server.revive();
-            if kafka::is_in_sync().await && s3::has_bucket().await && hdfs::takes_writes().await {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            self.revive();
+            let (kafka, s3, hdfs) = tokio::join!(kafka::is_in_sync(), s3::has_bucket(), hdfs::takes_writes());
+            if kafka && s3 && hdfs {
                 return;
             }
-            sleep(Duration::from_secs(1)).await;
+            if Instant::now() > deadline {
+                self.folder.disable_cleanup(true);
+                panic!("not all servers are ready (Kafka: {kafka}, S3: {s3}, HDFS: {hdfs}): see {}", self.log().display());
+            }
+            sleep(Duration::from_millis(500)).await;
         }
-        panic!("the servers did not come up: {}", std::fs::read_to_string(self.log()).unwrap());
     }
 
     pub fn log(&self) -> PathBuf {

@@ -62,7 +62,7 @@ impl<M: AnyMessage> Member<M> {
     ) -> Self {
         let topic = group.topic();
         // A rebalance would start these afresh, and hide what the campaign looks for.
-        let joins_no_group = matches!(topic, Topic::Mixed | Topic::Recreated);
+        let joins_no_group = matches!(group, Group::Of(Topic::Mixed | Topic::Recreated | Topic::Unclean));
         let missed_a_reply = (spec.assignor(group).is_none() && !joins_no_group).then(Notify::new);
         let watcher = Watcher { recorder: recorder.clone(), was_revoked: false.into(), missed_a_reply };
 
@@ -71,7 +71,7 @@ impl<M: AnyMessage> Member<M> {
         if topic == Topic::Mixed {
             // Downloads that hang fill this budget, and keep it.
             store = store.option("endpoint", s3::HANGING).stall_timeout(Duration::from_secs(600));
-            memory_budget = 64 << 10;
+            memory_budget = 32 << 10;
         } else if topic == Topic::Recreated {
             // It reads ahead to the end of the first log, where a plain consumer would be.
             memory_budget = 16 << 20;
