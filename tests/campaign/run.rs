@@ -18,7 +18,9 @@ use crate::supervisor::Supervisor;
 use crate::survey;
 use crate::topics::{Group, Store, Topic};
 use crate::totals::Totals;
-use crate::workers::{Role, collect_all, fill_before_recreation, resend_one_reference, send_lasting_records};
+use crate::workers::{
+    Role, collect_all, collect_slowly, fill_before_recreation, resend_one_reference, send_lasting_records,
+};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -44,6 +46,7 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     let commits = Commits::watch(&spec, &recorder);
     let mut background = JoinSet::new();
     background.spawn(resend_one_reference(&spec).await);
+    background.spawn(collect_slowly(spec.clone()));
     background.spawn(take_snapshots(spec.clone(), recorder.clone()));
     let mut supervisor = Supervisor::new(spec.clone(), recorder);
 
@@ -72,7 +75,11 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     if !anomalies.is_empty() || std::env::var_os("KEEP_HISTORY").is_some() {
         report(&anomalies);
         std::fs::copy(servers.log(), spec.folder.join(LOG)).unwrap();
-        std::fs::write(spec.folder.join("findings.txt"), format!("{outages:#?}\n{anomalies:#?}")).unwrap();
+        std::fs::write(
+            spec.folder.join("findings.txt"),
+            format!("{outages:#?}\n{anomalies:#?}\n{:?}\n{:?}", history.before_cleanup, history.after_cleanup),
+        )
+        .unwrap();
         println!("  the faults, the anomalies and the history are in {}", folder.keep().display());
     }
     Totals::of(&history, duration, outages.len(), anomalies.len())

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
+use object_store::{ObjectStore, ObjectStoreExt};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -25,6 +25,7 @@ const PAUSE: Duration = Duration::from_millis(300);
 #[derive(Default)]
 pub struct Scan {
     pub log: Log,
+    /// By their URLs.
     objects: BTreeMap<String, (Topic, Id)>,
 }
 
@@ -86,7 +87,6 @@ pub async fn objects(spec: &Spec) -> Objects {
     let s3 = s3.with_access_key_id(s3::KEY).with_secret_access_key(s3::SECRET).build().unwrap();
     let disk = LocalFileSystem::new_with_prefix(disk::folder()).unwrap();
     let mut objects = Objects::default();
-    objects.referenced.extend(scans.into_iter().flat_map(|scan| scan.objects));
     for client in [&s3 as &dyn ObjectStore, &hdfs::client(), &disk] {
         let files: Vec<_> = client.list(Some(&spec.name.as_str().into())).try_collect().await.unwrap();
         for name in files.iter().map(|file| object_name(file.location.as_ref())) {
@@ -96,6 +96,18 @@ pub async fn objects(spec: &Spec) -> Objects {
                 objects.stored.insert(name);
             }
         }
+    }
+    for (uri, record) in scans.into_iter().flat_map(|scan| scan.objects) {
+        let name = object_name(&uri);
+        // SeaweedFS can leave objects out of a listing while it removes empty folders.
+        if let Some(key) = uri.strip_prefix(&format!("s3://{}/", s3::BUCKET))
+            && !objects.stored.contains(&name)
+            && s3.head(&key.into()).await.is_ok()
+        {
+            eprintln!("  the listing left out {uri}");
+            objects.stored.insert(name.clone());
+        }
+        objects.referenced.insert(name, record);
     }
     objects
 }
@@ -113,7 +125,7 @@ impl Scan {
         self.log.insert(At(message.partition(), message.offset()), id);
         if message.headers().is_some_and(|headers| headers.iter().any(|header| header.key == "claim-check")) {
             let reference: serde_json::Value = serde_json::from_slice(message.payload().unwrap()).unwrap();
-            self.objects.insert(object_name(reference["uri"].as_str().unwrap()), (topic, id));
+            self.objects.insert(reference["uri"].as_str().unwrap().to_owned(), (topic, id));
         }
     }
 }

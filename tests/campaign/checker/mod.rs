@@ -87,11 +87,13 @@ fn produced_order(history: &History) -> Vec<Anomaly> {
     let may_repeat: BTreeSet<_> = history.entries.iter().filter_map(timed_out).collect();
     let mut found = Vec::new();
     for (topic, log) in history.logs.iter().filter(|(topic, _)| topic.is_durable()) {
+        // The pipeline copies the repeats of its input too.
+        let sent_to = if *topic == Topic::Output { Topic::Input } else { *topic };
         let mut latest = BTreeMap::new();
         let mut seen = BTreeSet::new();
         for (at, id @ Id(process, count)) in log {
             // `copy` promises each record at least once.
-            let is_excused = !seen.insert(id) && (may_repeat.contains(&(*topic, *process)) || *topic == Topic::Copy);
+            let is_excused = !seen.insert(id) && (may_repeat.contains(&(sent_to, *process)) || *topic == Topic::Copy);
             if !is_excused && latest.insert((at.0, process), count) >= Some(count) {
                 found.push(Anomaly::ProducedOutOfOrder(*topic, *at));
             }

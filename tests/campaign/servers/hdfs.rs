@@ -11,9 +11,15 @@ use super::process::{java, run_to_end};
 
 pub const URL: &str = "hdfs://127.0.0.1:7020";
 
-const SETTINGS: &str = "dfs.replication=2 dfs.permissions.enabled=false dfs.namenode.http-address=127.0.0.1:0 \
+/// A DataNode reserves a whole block for each unfinished write, and killed clients leave many. So blocks are small.
+const SETTINGS: &str = "dfs.blocksize=1m dfs.replication=2 \
+    dfs.permissions.enabled=false dfs.namenode.http-address=127.0.0.1:0 \
     dfs.namenode.redundancy.considerLoad=false dfs.datanode.hostname=127.0.0.1 dfs.datanode.address=127.0.0.1:0 \
     dfs.datanode.ipc.address=127.0.0.1:0 dfs.datanode.http.address=127.0.0.1:0";
+
+const LOGGING: &str = "log4j.rootLogger=ERROR,out
+    log4j.appender.out=org.apache.log4j.ConsoleAppender
+    log4j.appender.out.layout=org.apache.log4j.SimpleLayout";
 
 pub struct Hdfs {
     _name_node: Server,
@@ -26,6 +32,7 @@ impl Hdfs {
         for name in ["hdfs", "datanode", "static"] {
             std::fs::create_dir_all(folder.join("webapps").join(name)).unwrap();
         }
+        std::fs::write(folder.join("log4j.properties"), LOGGING).unwrap();
         let classpath = format!("{}:{}", folder.display(), crate::from_script("HDFS_CLASSPATH"));
         let server = |class: &str, name: &str| {
             let mut server = java(&classpath);

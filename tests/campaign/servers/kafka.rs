@@ -12,11 +12,14 @@ use super::{Link, Server};
 
 const DIRECT: &str = "127.0.0.1:7192,127.0.0.1:7292,127.0.0.1:7392";
 pub const LINKS: &str = "127.0.0.1:7195,127.0.0.1:7295,127.0.0.1:7395";
+pub const SLOW_LINKS: &str = "127.0.0.1:7199,127.0.0.1:7299,127.0.0.1:7399";
+const SLOW_LINK_DELAY: Duration = Duration::from_millis(120);
 
 pub struct Broker {
     pub server: Server,
     pub from_clients: Link,
     pub from_brokers: Link,
+    _from_slow_clients: Link,
 }
 
 impl Broker {
@@ -33,6 +36,7 @@ impl Broker {
             server: Server::start(command, log),
             from_clients: Link::open(&port(5), &port(4)).await,
             from_brokers: Link::open(&port(7), &port(6)).await,
+            _from_slow_clients: Link::with_delay(&port(9), &port(8), SLOW_LINK_DELAY).await,
         }
     }
 }
@@ -68,9 +72,9 @@ fn settings(node: usize, folder: &Path) -> String {
         "process.roles=broker,controller
         node.id={node}
         controller.quorum.voters=1@127.0.0.1:7193,2@127.0.0.1:7293,3@127.0.0.1:7393
-        listeners=DIRECT://{host}2,CONTROLLER://{host}3,CLIENTS://{host}4,BROKERS://{host}6
-        advertised.listeners=DIRECT://{host}2,CLIENTS://{host}5,BROKERS://{host}7
-        listener.security.protocol.map=DIRECT:PLAINTEXT,CONTROLLER:PLAINTEXT,CLIENTS:PLAINTEXT,BROKERS:PLAINTEXT
+        listeners=DIRECT://{host}2,CONTROLLER://{host}3,CLIENTS://{host}4,BROKERS://{host}6,SLOW://{host}8
+        advertised.listeners=DIRECT://{host}2,CLIENTS://{host}5,BROKERS://{host}7,SLOW://{host}9
+        listener.security.protocol.map=DIRECT:PLAINTEXT,CONTROLLER:PLAINTEXT,CLIENTS:PLAINTEXT,BROKERS:PLAINTEXT,SLOW:PLAINTEXT
         controller.listener.names=CONTROLLER
         inter.broker.listener.name=BROKERS
         num.network.threads=1

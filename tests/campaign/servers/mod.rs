@@ -53,7 +53,10 @@ impl Servers {
             }
             if Instant::now() > deadline {
                 self.folder.disable_cleanup(true);
-                panic!("not all servers are ready (Kafka: {kafka}, S3: {s3}, HDFS: {hdfs}): see {}", self.log().display());
+                panic!(
+                    "not all servers are ready (Kafka: {kafka}, S3: {s3}, HDFS: {hdfs}): see {}",
+                    self.log().display()
+                );
             }
             sleep(Duration::from_millis(500)).await;
         }

@@ -15,7 +15,7 @@ use crate::spec::Spec;
 use crate::topics::{Group, Topic};
 use member::Member;
 
-pub use operator::collect_all;
+pub use operator::{collect_all, collect_slowly};
 pub use producer::{fill_before_recreation, resend_one_reference, send_lasting_records};
 
 /// The status of a worker that met an error which calls for a restart, such as being fenced.

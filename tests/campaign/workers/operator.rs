@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::stream::{FuturesUnordered, StreamExt};
 use kafka_claim_check::cleanup::Gc;
 use kafka_claim_check::operator::{CopyTopic, Erase};
 use kafka_claim_check::{Cluster, Result};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{interval, sleep, timeout};
 
 use super::told_to_stop;
 use crate::history::{At, Event, Id, Recorder, object_name};
+use crate::servers::kafka;
 use crate::spec::{GRACE, Spec};
 use crate::topics::{Store, Topic};
 
@@ -29,13 +31,7 @@ pub async fn collect(spec: &Spec, recorder: &Recorder) -> Result<()> {
             sleep(Duration::from_secs(3)).await;
         }
     }));
-    let slowly = async {
-        loop {
-            eprintln!("the slow gc: {:?}", timeout(Duration::from_secs(12), collect_slowly(spec)).await);
-            sleep(Duration::from_secs(1)).await;
-        }
-    };
-    tokio::select! { _ = each_store => {} () = slowly => {} () = told_to_stop() => {} }
+    tokio::select! { _ = each_store => {} () = told_to_stop() => {} }
     for store in Store::ALL {
         while !finishes(store).await {
             sleep(Duration::from_secs(1)).await;
@@ -59,12 +55,23 @@ pub async fn collect_all(spec: &Spec, store: Store, gc: Gc) -> Result<u64> {
     outcomes.map(|(_, outcome)| Ok(outcome?.garbage.count)).sum()
 }
 
-/// Reads the compacted topic so slowly that records move past the end of the scan before it reaches them.
-async fn collect_slowly(spec: &Spec) -> Result<u64> {
+/// Runs `gc` over a link so slow that the compacted topic's records move past the end of the scan before it reaches them.
+///
+/// The runs overlap, and most are cancelled before they can finish.
+pub async fn collect_slowly(spec: Spec) {
     let mut config = spec.kafka();
-    config.set("max.partition.fetch.bytes", "1").set("fetch.min.bytes", "1000000").set("fetch.wait.max.ms", "200");
+    config.set("bootstrap.servers", kafka::SLOW_LINKS).set("max.partition.fetch.bytes", "1");
+    let store = spec.store(Store::Disk).build().unwrap();
     let gc = Gc::new(spec.topic(Topic::Compacted)).no_copies(true).grace(GRACE).settle(Duration::ZERO).delete(true);
-    Ok(gc.run(&Cluster::connect(&config).await?, &spec.store(Store::Disk).build()?).await?.garbage.count)
+    let run = async || gc.run(&Cluster::connect(&config).await?, &store).await;
+    let mut runs = FuturesUnordered::new();
+    let mut starts = interval(Duration::from_secs(3));
+    loop {
+        tokio::select! {
+            _ = starts.tick() => runs.push(timeout(Duration::from_secs(20), run())),
+            Some(_) = runs.next() => {}
+        }
+    }
 }
 
 /// Copies `Mixed` from S3 to HDFS, and resumes where its last run ended.

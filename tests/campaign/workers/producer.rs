@@ -1,10 +1,12 @@
 //! The workers that send records.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use chrono::{DateTime, Utc};
 use futures::future::try_join_all;
-use kafka_claim_check::{ClaimCheckProducer, DeliveryFuture, Payload, Result, SendError};
+use kafka_claim_check::{ClaimCheckProducer, DeliveryFuture, Payload, Reference, Result, SendError};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::FutureRecord;
@@ -12,7 +14,7 @@ use rdkafka::producer::FutureRecord;
 use super::operator::Eraser;
 use super::told_to_stop;
 use crate::history::{At, Event, Id, Recorder};
-use crate::spec::{Spec, TIMEOUT, threshold};
+use crate::spec::{GRACE, Spec, TIMEOUT, threshold};
 use crate::topics::{INLINE_PARTITION, Topic};
 
 pub const SIDE_TOPICS: [Topic; 5] = [Topic::Mixed, Topic::Unclean, Topic::Recreated, Topic::Compacted, Topic::Expiring];
@@ -77,14 +79,26 @@ pub async fn resend_one_reference(spec: &Spec) -> impl Future<Output = ()> + use
     let id = Id(spec.process, 0);
     let topic = spec.topic(Topic::Compacted);
     let producer = spec.producer(Topic::Compacted, &[]);
-    let reference = producer.store().offload(&topic, id.payload()).await.unwrap();
+    let reference = backdate(&producer.store().offload(&topic, id.payload()).await.unwrap());
     let send = async move || producer.send_payload(record(&topic, id, "resent"), reference.clone(), TIMEOUT).await;
     while send().await.is_err() {}
     async move {
         loop {
-            _ = tokio::join!(send(), tokio::time::sleep(Duration::from_millis(200)));
+            _ = tokio::join!(send(), tokio::time::sleep(Duration::from_millis(500)));
         }
     }
+}
+
+/// Moves an object on the disk to a name that is past the grace period, so that only its reference protects it.
+fn backdate(reference: &Reference) -> Reference {
+    let created = SystemTime::now() - 2 * GRACE;
+    let millis = created.duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
+    let id = uuid::Builder::from_unix_timestamp_millis(millis, &[0; 10]).into_uuid();
+    let old = Path::new(reference.uri().trim_start_matches("file://"));
+    let folder = old.ancestors().nth(3).unwrap().join(format!("{}/00", DateTime::<Utc>::from(created).date_naive()));
+    let new = folder.join(id.to_string());
+    std::fs::create_dir_all(folder).and_then(|()| std::fs::rename(old, &new)).unwrap();
+    Reference::parse(reference.to_json().replace(old.to_str().unwrap(), new.to_str().unwrap()).as_bytes()).unwrap()
 }
 
 impl Sender<'_> {
