@@ -33,6 +33,8 @@ use table::{Table, best, compare};
 const PAYLOAD: usize = 2 * MIB;
 const WRITES: usize = 128;
 const READS: usize = 512;
+/// Beside a bare store, each object is read this often in a round. In one pass, a consumer's start takes about 5%.
+const PASSES: usize = 4;
 const LEVELS: [usize; 6] = [4, 8, 16, 32, 64, 128];
 
 /// Its name, the targets beside it, and whether it hashes each payload as this crate does.
@@ -148,12 +150,12 @@ impl Lab {
         let produce = compare(ours, async || write(at_once).await).await.at(at_once);
 
         ours::produce(&source, &store, &self.bytes, READS).await;
-        let objects = place.objects().await;
+        let objects = vec![place.objects().await; PASSES].concat();
+        ours::repeat_records(&source, PASSES - 1).await;
         let read = async |at_once: usize| bare::read(&place, &objects, at_once, hash).await;
-        let at_once = best(&LEVELS, &read).await;
-        let consume = compare(async || ours::consume(&source, &store, READS).await, async || read(at_once).await)
-            .await
-            .at(at_once);
+        let at_once = best(&LEVELS, async |at_once| bare::read(&place, &objects[..READS], at_once, hash).await).await;
+        let ours = async || ours::consume(&source, &store, objects.len()).await;
+        let consume = compare(ours, async || read(at_once).await).await.at(at_once);
         self.table.add(row, Some(produce), Some(consume));
         empty(&place).await;
     }

@@ -36,6 +36,16 @@ pub async fn produce(topic: &Topic, store: &PayloadStore, bytes: &Bytes, count: 
     .await
 }
 
+/// Appends all of the topic's records to it again, this many times.
+pub async fn repeat_records(topic: &Topic, times: usize) {
+    let (producer, records) = (crate::bare::producer(topic).await, topic.raw_records().await);
+    let copies = records.iter().cycle().take(times * records.len()).map(|record| {
+        let copy = topic.record().payload(record.payload().unwrap()).headers(record.headers().unwrap().clone());
+        producer.send(copy, Timeout::Never)
+    });
+    try_join_all(copies).await.unwrap();
+}
+
 pub async fn produce_small(topic: &Topic, store: &PayloadStore, bytes: &[u8], count: usize) -> f64 {
     let producer = producer(topic, store).await;
     let send = async |_| producer.enqueue(topic.record().payload(bytes)).await.unwrap();
