@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use futures::future::OptionFuture;
 use kafka_claim_check::{AnyMessage, ClaimCheckConsumer, ConsumerBuilder, Error, ErrorKind, Result};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext, Rebalance};
@@ -90,7 +91,7 @@ impl<M: AnyMessage> Member<M> {
         let missed_a_reply = self.consumer.context().missed_a_reply.as_ref();
         let outcome = tokio::select! {
             outcome = work => outcome,
-            Some(()) = async { Some(missed_a_reply?.notified().await) } => Ok(()),
+            Some(()) = OptionFuture::from(missed_a_reply.map(Notify::notified)) => Ok(()),
             () = told_to_stop() => Ok(()),
         };
         self.consumer.close().await.and(outcome)
