@@ -206,7 +206,12 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     pub async fn close(&self) -> Result<()> {
         let Some(client) = self.shared.close() else { return Ok(()) };
         let shared = self.shared.clone();
-        match task::abandonable(CLOSE_WITHIN.into(), move || leave(&shared, client)).await? {
+        let end_clients = move || {
+            let result = leave(&shared, client);
+            shared.lookups.join();
+            result
+        };
+        match task::abandonable(CLOSE_WITHIN.into(), end_clients).await? {
             Some(result) => result.map_err(|error| Error::kafka("cannot commit before closing", error)),
             None => Err(Error::new(
                 ErrorKind::Unavailable,

@@ -24,6 +24,8 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 /// How long the result of one fetch is reused for neighbouring records. It is far below cleanup's `settle`.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(1);
+/// Limits the wait for the client to end, because a request that no broker answers cannot be cancelled.
+const END_WITHIN: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Identifies a record. The timestamp tells it from another at the same offset after a truncation, or in a recreated
@@ -41,10 +43,14 @@ pub(super) enum RecordStatus {
     Gone { log_start: i64 },
 }
 
-pub(super) struct Lookups(Mutex<Phase>);
+pub(super) struct Lookups {
+    phase: Mutex<Phase>,
+    /// Nothing is sent on this channel. It disconnects once there is no client, and there will be none.
+    running: Mutex<mpsc::Receiver<()>>,
+}
 
 enum Phase {
-    Unused(ClientConfig, SharedContext),
+    Unused(ClientConfig, SharedContext, mpsc::Sender<()>),
     Serving(mpsc::Sender<Lookup>),
     Closed,
 }
@@ -77,7 +83,8 @@ impl std::fmt::Display for RecordId {
 
 impl Lookups {
     pub(super) fn new(config: ClientConfig, context: SharedContext) -> Self {
-        Self(Mutex::new(Phase::Unused(config, context)))
+        let (sender, receiver) = mpsc::channel();
+        Self { phase: Mutex::new(Phase::Unused(config, context, sender)), running: Mutex::new(receiver) }
     }
 
     /// Looks a record up. Returns `None` if Kafka does not answer in time.
@@ -88,16 +95,27 @@ impl Lookups {
     }
 
     pub(super) fn close(&self) {
-        *self.0.lock() = Phase::Closed;
+        *self.phase.lock() = Phase::Closed;
+    }
+
+    /// Waits for the client to end after `close`. One that is still running when the process exits can crash in
+    /// OpenSSL, which is shut down by then.
+    pub(super) fn join(&self) {
+        _ = self.running.lock().recv_timeout(END_WITHIN);
     }
 
     fn sender(&self) -> Option<mpsc::Sender<Lookup>> {
-        let mut phase = self.0.lock();
-        if let Phase::Unused(config, context) = &*phase {
+        let mut phase = self.phase.lock();
+        if let Phase::Unused(config, context, running) = &*phase {
             let (sender, requests) = mpsc::channel();
             let config = config.clone();
             let context = context.clone();
-            thread::Builder::new().name("claim-check".into()).spawn(move || serve(&requests, &config, context)).ok()?;
+            let running = running.clone();
+            let run = move || {
+                serve(&requests, &config, context);
+                drop(running);
+            };
+            thread::Builder::new().name("claim-check".into()).spawn(run).ok()?;
             *phase = Phase::Serving(sender);
         }
         if let Phase::Serving(sender) = &*phase { Some(sender.clone()) } else { None }

@@ -279,7 +279,9 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
 /// Drops the Kafka client now, even if a download or a message keeps the shared state alive for longer.
 impl<C: ConsumerContext + 'static, M> Drop for ClaimCheckConsumer<C, M> {
     fn drop(&mut self) {
-        self.shared.close();
+        // Drop the client first, so that it ends at the same time as the one for lookups.
+        drop(self.shared.close());
+        self.shared.lookups.join();
     }
 }
 

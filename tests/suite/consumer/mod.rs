@@ -241,6 +241,28 @@ async fn a_missing_object_is_passed_only_by_a_skip() {
 }
 
 #[tokio::test]
+async fn the_client_that_looks_up_a_missing_object_ends_with_the_consumer() {
+    deadline(async {
+        let (topic, faulty) = filled(1, [500]).await;
+        let reference = Reference::from_message(&topic.raw_records().await[0]).unwrap().unwrap();
+        faulty.memory.delete(&path_of(reference.uri())).await.unwrap();
+        for closes in [true, false].repeat(3) {
+            let consumer = topic.assigned(&faulty.store(), &[]);
+            assert_eq!(consumer.recv().await.unwrap_err().kind(), ErrorKind::Missing);
+            // Each client holds the context.
+            let context = Arc::downgrade(consumer.context());
+            if closes {
+                consumer.close().await.unwrap();
+                assert_eq!(context.strong_count(), 1, "a client outlived close");
+            }
+            drop(consumer);
+            assert_eq!(context.strong_count(), 0, "a client outlived the consumer");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_untrusted_reference_never_reaches_the_store() {
     deadline(async {
         let (topic, faulty) = (Topic::embedded(1), Faulty::default());
