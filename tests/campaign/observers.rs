@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,19 +17,23 @@ use crate::survey::{partitions, try_scan};
 use crate::topics::{Group, Topic};
 
 /// Records each change of a group's offsets on a durable topic, until it is dropped.
-pub struct Commits(Arc<Mutex<BTreeMap<(Group, i32), i64>>>);
+pub struct Commits {
+    latest: Arc<Mutex<BTreeMap<(Group, i32), i64>>>,
+    is_stopped: Arc<AtomicBool>,
+    watchers: Vec<JoinHandle<()>>,
+}
 
 impl Commits {
     pub fn watch(spec: &Spec, recorder: &Recorder) -> Self {
-        let latest = Arc::<Mutex<BTreeMap<_, _>>>::default();
+        let mut commits = Self { latest: Arc::default(), is_stopped: Arc::default(), watchers: Vec::new() };
         for group in Group::all().filter(|group| group.topic().is_durable()) {
             let mut config = kafka::direct();
             config.set("group.id", spec.group_id(group)).set("isolation.level", "read_uncommitted");
             let client: BaseConsumer = config.create().unwrap();
             let partitions = partitions(spec, group.topic(), Offset::Invalid);
-            let (watched, recorder) = (Arc::downgrade(&latest), recorder.clone());
-            std::thread::spawn(move || {
-                while let Some(latest) = watched.upgrade() {
+            let (latest, is_stopped, recorder) = (commits.latest.clone(), commits.is_stopped.clone(), recorder.clone());
+            commits.watchers.push(std::thread::spawn(move || {
+                while !is_stopped.load(Ordering::Relaxed) {
                     let committed = client.committed_offsets(partitions.clone(), Duration::from_secs(1));
                     for element in committed.iter().flat_map(TopicPartitionList::elements) {
                         if let Offset::Offset(offset) = element.offset()
@@ -38,14 +44,22 @@ impl Commits {
                     }
                     std::thread::sleep(Duration::from_millis(300));
                 }
-            });
+            }));
         }
-        Self(latest)
+        commits
     }
 
     pub fn covers(&self, group: Group, log: &Log) -> bool {
-        let latest = self.0.lock();
+        let latest = self.latest.lock();
         log.keys().all(|At(partition, offset)| latest.get(&(group, *partition)).is_some_and(|next| next > offset))
+    }
+}
+
+impl Drop for Commits {
+    /// A client that is still running when the process exits can crash in OpenSSL, which is shut down by then.
+    fn drop(&mut self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+        self.watchers.drain(..).for_each(|watcher| watcher.join().unwrap());
     }
 }
 
