@@ -262,13 +262,18 @@ impl CopyTopic {
                     _ => return Err(error.into()),
                 }
                 let assigned = Vec::from_iter(consumer.assignment()?.elements().iter().map(|it| it.partition()));
-                if !ended.is_empty() && assigned.iter().all(|partition| ended.contains(partition)) {
+                if is_finished(&assigned, &ended) {
                     return Ok(None);
                 }
             }
         });
         records.take(self.count.map_or(usize::MAX, |count| count as usize))
     }
+}
+
+/// A group member has no partitions in the middle of a rebalance, which does not mean that it has read them all.
+fn is_finished(assigned: &[i32], ended: &HashSet<i32>) -> bool {
+    !assigned.is_empty() && assigned.iter().all(|partition| ended.contains(partition))
 }
 
 fn is_denial(error: &KafkaError) -> bool {
@@ -282,5 +287,18 @@ fn stopped_at(message: &LazyMessage, error: Error) -> Error {
 impl fmt::Debug for CopyTopic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CopyTopic").field("from", &self.from).field("to", &self.to).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_is_finished_only_at_the_end_of_every_assigned_partition() {
+        let ended = HashSet::from([0]);
+        assert!(is_finished(&[0], &ended));
+        assert!(!is_finished(&[0, 1], &ended));
+        assert!(!is_finished(&[], &ended), "the group is rebalancing");
     }
 }

@@ -89,7 +89,9 @@ impl Cursor {
     pub async fn handle(&mut self, event: &KafkaError, assignment: &TopicPartitionList) -> Result<()> {
         if let KafkaError::PartitionEOF(partition) = event {
             self.at_end.insert(*partition);
-            if assignment.elements().iter().all(|assigned| self.at_end.contains(&assigned.partition())) {
+            // The assignment is empty in the middle of a rebalance.
+            let assigned = assignment.elements();
+            if !assigned.is_empty() && assigned.iter().all(|it| self.at_end.contains(&it.partition())) {
                 self.records_left = Some(0);
             }
             return Ok(());
