@@ -11,7 +11,8 @@ use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::name::ObjectId;
+use super::address::Address;
+use super::name::{ObjectId, is_collectable};
 use super::{Download, PayloadStore};
 use crate::budget::{Budget, Permit};
 use crate::kafka::framing::header_size;
@@ -115,9 +116,15 @@ impl PayloadStore {
     /// # Errors
     ///
     /// [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the upload fails, and
-    /// [`InvalidInput`](ErrorKind::InvalidInput) for an illegal topic name or a missing bucket.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for an illegal topic name or a missing bucket. A record that already
+    /// is a reference is `InvalidInput` too if cleanup could delete its object, and
+    /// [`Unsupported`](ErrorKind::Unsupported) if it is in a newer format.
     pub async fn check_in_permanently(&self, topic: &str, record: RecordBody) -> Result<RecordBody> {
-        self.execute(self.plan_check_in(topic, record, ObjectId::permanent_path)).await.map(|(record, _)| record)
+        let (record, _) = self.execute(self.plan_check_in(topic, record, ObjectId::permanent_path)).await?;
+        if let Some(value) = record.value.as_deref().filter(|_| record.is_marked()) {
+            require_permanent(&Reference::parse(value)?)?;
+        }
+        Ok(record)
     }
 
     /// Resolves a reference, and returns the record as it was before [`check_in`](Self::check_in). The `claim-check`
@@ -256,4 +263,12 @@ impl fmt::Debug for RecordBody {
         let value_len = self.value.as_ref().map(Bytes::len);
         f.debug_struct("RecordBody").field("value_len", &value_len).field("headers", &self.headers.len()).finish()
     }
+}
+
+fn require_permanent(reference: &Reference) -> Result<()> {
+    let uri = reference.uri();
+    if is_collectable(Address::parse(uri)?.path()) {
+        return Err(Error::invalid(format!("cleanup deletes {uri} with its record: call `check_out` on it first")));
+    }
+    Ok(())
 }

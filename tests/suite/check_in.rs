@@ -45,6 +45,22 @@ async fn a_record_that_fits_is_unchanged_and_any_other_comes_back_as_it_was() {
 }
 
 #[tokio::test]
+async fn a_permanent_check_in_never_returns_a_reference_that_cleanup_could_delete() {
+    deadline(async {
+        let (store, large) = (PayloadStore::in_memory(), body(payload(0, 1_000_000)));
+        let collectable = store.check_in("t", large.clone()).await.unwrap();
+        assert_eq!(store.check_in_permanently("t", collectable).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        let newer = marked(body(r#"{"v":2,"parts":[]}"#));
+        assert_eq!(store.check_in_permanently("t", newer).await.unwrap_err().kind(), ErrorKind::Unsupported);
+
+        for kept in [store.check_in_permanently("t", large).await.unwrap(), body("small")] {
+            assert_eq!(store.check_in_permanently("other", kept.clone()).await.unwrap(), kept);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_unmarked_reference_is_resolved_only_on_request_and_is_then_never_data() {
     deadline(async {
         let faulty = Faulty::default();
