@@ -105,8 +105,8 @@ impl CopyTopic {
         Self { stops_at_end, ..self }
     }
 
-    /// Puts every payload inline in its record. A payload that is encrypted, or too large for the target, stops the
-    /// copy.
+    /// Puts every payload inline in its record. The copy stops at a payload that is encrypted, is too large for the
+    /// target, or itself [looks like a reference](crate::Reference::resembles).
     pub fn inline(self, inline: bool) -> Self {
         Self { inline, ..self }
     }

@@ -62,8 +62,12 @@ impl Transfer {
             return Err(Error::invalid("its payload is encrypted, and in a record it would be in the clear"));
         }
         let bytes = read_all(reader, self.inline_limit.unwrap_or(u64::MAX)).await?;
-        if !message.is_stored() && Reference::resembles(&bytes) {
-            return Err(Error::invalid("it looks like a reference that has lost its header: use `resolve_unmarked`"));
+        if Reference::resembles(&bytes) {
+            return Err(Error::invalid(if message.is_stored() {
+                "its payload looks like a reference, so a reader with `resolve_unmarked` would misread it inline"
+            } else {
+                "it looks like a reference that has lost its header: use `resolve_unmarked`"
+            }));
         }
         Ok(CopyValue::Inline(bytes))
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use kafka_claim_check::cleanup::Gc;
 use kafka_claim_check::operator::CopyTopic;
 use kafka_claim_check::{Cluster, PayloadStore};
+use rdkafka::util::Timeout::Never;
 
 use crate::support::kafka::{Settings, Topic};
 use crate::support::stores::Place;
@@ -43,6 +44,23 @@ async fn no_record_is_written_after_one_that_timed_out() {
         broker.broker_up(1).unwrap();
         outlast(Duration::from_secs(1)).await;
         assert_eq!(target.raw_records().await.len(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_payload_that_looks_like_a_reference_is_not_copied_inline() {
+    deadline(async {
+        let (source, target, store) = (Topic::embedded(1), Topic::embedded(1), PayloadStore::in_memory());
+        let lookalike = store.offload("other", vec![7]).await.unwrap().to_json();
+        let producer = source.producer(&store, &[]).threshold(1).build().unwrap();
+        producer.send(source.record().payload(lookalike.as_bytes()), Never).await.unwrap();
+
+        let (from, to) = (cluster(&source, &[]).await, cluster(&target, &[]).await);
+        let copy = CopyTopic::new(&source.name, &target.name).inline(true).stop_at_end(true);
+        let error = copy.run((&from, &store), (&to, &store)).await.unwrap_err();
+        assert!(error.to_string().contains("looks like a reference"), "{error}");
+        assert!(target.raw_records().await.is_empty());
     })
     .await;
 }
