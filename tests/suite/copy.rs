@@ -9,7 +9,7 @@ use rdkafka::util::Timeout::Never;
 
 use crate::support::kafka::{Settings, Topic};
 use crate::support::stores::Place;
-use crate::support::{deadline, outlast};
+use crate::support::{deadline, in_own_process, outlast};
 
 async fn cluster(topic: &Topic, settings: Settings<'_>) -> Cluster {
     Cluster::connect(&topic.config(settings)).await.unwrap()
@@ -18,7 +18,7 @@ async fn cluster(topic: &Topic, settings: Settings<'_>) -> Cluster {
 #[tokio::test(flavor = "multi_thread")]
 async fn no_record_is_written_after_one_that_timed_out() {
     const TIMEOUT: Duration = Duration::from_secs(6);
-    deadline(async {
+    in_own_process(async {
         let (source, target, store) = (Topic::embedded(1), Topic::embedded(1), PayloadStore::in_memory());
         let broker = target.mock.as_ref().unwrap();
         let timeout = TIMEOUT.as_millis().to_string();

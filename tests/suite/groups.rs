@@ -15,7 +15,7 @@ use crate::support::clients::{MANUAL_ACKS, assert_whole, offsets, silent_until};
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Settings, Topic, WAIT};
 use crate::support::watching::Watching;
-use crate::support::{KIB, deadline, idle, outlast, until};
+use crate::support::{KIB, deadline, idle, in_own_process, outlast, until};
 
 const QUICK: Settings = &[("heartbeat.interval.ms", "200")];
 /// The `max.poll.interval.ms` of [`SHORT_POLL_INTERVAL`].
@@ -288,7 +288,7 @@ async fn a_stuck_application_still_loses_its_partitions_and_their_read_ahead() {
 
 #[tokio::test]
 async fn close_gives_up_on_a_broker_that_has_gone() {
-    deadline(async {
+    in_own_process(async {
         let (topic, faulty) = (Topic::embedded(1), Faulty::default());
         topic.fill(&faulty.store(), 0, [10]).await;
         let consumer = topic.assigned(&faulty.store(), &[]);
@@ -316,7 +316,7 @@ impl ConsumerContext for Logging {}
 
 #[tokio::test]
 async fn the_clients_debug_log_arrives_and_holds_up_neither_records_nor_errors() {
-    deadline(async {
+    in_own_process(async {
         let (topic, store) = (Topic::embedded(1), Faulty::default().store());
         topic.fill(&store, 0, [500]).await;
         let mut config = topic.group_config(&[("debug", "all"), ("reconnect.backoff.max.ms", "200")]);

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 use crate::support::brokers::Brokers;
 use crate::support::kafka::{Settings, Topic, WAIT};
-use crate::support::{deadline, kafka_proxy, until};
+use crate::support::{deadline, in_own_process, kafka_proxy, until};
 
 fn idempotent_producer(topic: &Topic, proxy: &str, settings: Settings<'_>) -> FutureProducer {
     let mut config = topic.config(settings);
@@ -115,7 +115,7 @@ async fn a_new_owner_resets_an_offset_that_an_open_transaction_holds() {
 #[tokio::test(flavor = "multi_thread")]
 async fn adding_offsets_to_a_transaction_ignores_its_timeout_while_the_group_coordinator_is_down() {
     const TIMEOUT: Duration = Duration::from_secs(1);
-    deadline(async {
+    in_own_process(async {
         let mock = MockCluster::new(2).unwrap();
         let topic = Topic { name: "videos".into(), brokers: mock.bootstrap_servers(), partitions: 1, mock: None };
         mock.create_topic(&topic.name, 1, 1).unwrap();

@@ -14,7 +14,7 @@ use rdkafka::util::Timeout::{self, Never};
 use crate::support::clients::{assert_whole, header_list};
 use crate::support::faulty::{Faulty, Op, unavailable};
 use crate::support::kafka::{Topic, WAIT};
-use crate::support::{KIB, MIB, deadline, idle, outlast, payload};
+use crate::support::{KIB, MIB, deadline, idle, in_own_process, outlast, payload};
 
 fn header(size: usize) -> OwnedHeaders {
     OwnedHeaders::new().insert(Header { key: "padding", value: Some(&vec![0; size]) })
@@ -156,7 +156,7 @@ async fn a_full_budget_makes_sends_wait_time_out_or_withdraw() {
 
 #[tokio::test]
 async fn a_broker_that_is_down_holds_uploads_back_and_leaves_outcomes_unknown() {
-    deadline(async {
+    in_own_process(async {
         let (topic, faulty, bytes) = (Topic::embedded(1), Faulty::default(), payload(0, 2 * MIB));
         topic.mock.as_ref().unwrap().broker_down(1).unwrap();
         let producer =
@@ -176,7 +176,7 @@ async fn a_broker_that_is_down_holds_uploads_back_and_leaves_outcomes_unknown() 
 
 #[tokio::test]
 async fn a_full_client_queue_keeps_the_order_and_honours_the_timeout() {
-    deadline(async {
+    in_own_process(async {
         let (topic, faulty) = (Topic::embedded(1), Faulty::default());
         let mock = topic.mock.as_ref().unwrap();
         mock.broker_down(1).unwrap();

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::{Shell, finish, signal};
 use crate::support::kafka::Topic;
-use crate::support::{MIB, deadline};
+use crate::support::{MIB, deadline, in_own_process};
 
 #[tokio::test]
 async fn offset_count_and_partition_choose_the_records() {
@@ -143,7 +143,7 @@ async fn a_closed_pipe_stops_it_cleanly_and_the_unfinished_record_is_not_committ
 
 #[tokio::test]
 async fn it_gives_up_when_the_cluster_goes_away() {
-    deadline(async {
+    in_own_process(async {
         let topic = Topic::embedded(1);
         let shell = Shell::new(&topic);
         shell.files(&[10]);

@@ -9,11 +9,11 @@ use rdkafka::mocking::MockCluster;
 
 use super::cluster;
 use crate::support::kafka::{Topic, WAIT};
-use crate::support::{deadline, unique};
+use crate::support::{deadline, in_own_process, unique};
 
 #[tokio::test]
 async fn a_broker_that_refuses_or_stays_silent_is_named_with_the_cause() {
-    deadline(async {
+    in_own_process(async {
         let refusing = Topic::embedded(1);
         refusing.mock.as_ref().unwrap().broker_down(1).unwrap();
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -33,7 +33,7 @@ async fn a_broker_that_refuses_or_stays_silent_is_named_with_the_cause() {
 
 #[tokio::test]
 async fn a_partition_whose_broker_is_down_is_found_though_another_broker_answers() {
-    deadline(async {
+    in_own_process(async {
         let mock = MockCluster::new(2).unwrap();
         mock.create_topic("videos", 1, 1).unwrap();
         mock.partition_leader("videos", 0, Some(2)).unwrap();

@@ -23,6 +23,18 @@ pub async fn deadline<T>(test: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(150), Box::pin(test)).await.expect("the test ran past its deadline")
 }
 
+/// Like [`deadline`], but runs the test in a process of its own.
+///
+/// A test that calls `broker_down` needs this. The mock broker closes its port and binds it again, and aborts the
+/// process if that fails. It fails while another test starts a program, because the child briefly holds every socket.
+pub async fn in_own_process(test: impl Future<Output = ()>) {
+    if is_child() {
+        return deadline(test).await;
+    }
+    let report = String::from_utf8(deadline(output_of(&mut this_test_again(&[]))).await).unwrap();
+    assert!(report.contains(" 1 passed"), "{report}");
+}
+
 /// Waits for something that no barrier can signal. The test's deadline bounds it.
 pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
     while !condition().await {
