@@ -82,9 +82,26 @@ impl NameService {
         }
     }
 
+    /// Runs a request that changes nothing, and sends it a second time if it is slow.
+    ///
+    /// A client can move to another NameNode by itself, and leave its earlier requests waiting on the frozen one.
+    /// Such a client answers the probe, so it is not replaced.
+    async fn read<T, F>(&self, request: impl Fn(Arc<HdfsObjectStore>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let request = &request;
+        self.request(|client| async move {
+            let first = pin!(request(client.clone()));
+            let second = pin!(sleep(self.0.server_timeout).then(|()| request(client)));
+            select(first, second).await.factor_first().0
+        })
+        .await
+    }
+
     /// Returns a client whose NameNode has just answered.
     async fn responsive(self) -> Result<Arc<HdfsObjectStore>> {
-        self.request(ping).await
+        self.read(ping).await
     }
 
     async fn replace_when_silent(&self, client: Arc<HdfsObjectStore>) {
@@ -126,7 +143,7 @@ impl ObjectStore for NameService {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let options = &options;
-        self.request(|client| async move { client.get_opts(path, options.clone()).await }).await
+        self.read(|client| async move { client.get_opts(path, options.clone()).await }).await
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
@@ -141,7 +158,7 @@ impl ObjectStore for NameService {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.request(|client| async move { client.list_with_delimiter(prefix).await }).await
+        self.read(|client| async move { client.list_with_delimiter(prefix).await }).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {

@@ -6,6 +6,8 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use kafka_claim_check::{ErrorKind, PayloadStore};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 
 use crate::support::{KIB, classpath, deadline, free_port, output_of, payload, signal, until};
@@ -73,9 +75,32 @@ impl Cluster {
     }
 
     fn store(&self) -> PayloadStore {
-        let builder = PayloadStore::builder("hdfs://ns/payloads").stall_timeout(Duration::from_secs(8));
-        self.properties.iter().fold(builder, |builder, (name, value)| builder.option(name, value)).build().unwrap()
+        store_with(&self.properties)
     }
+
+    /// A store to which NameNode `a` gives one response, and then seems frozen.
+    async fn store_that_hears_once_from_a(&self) -> PayloadStore {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut properties = self.properties.clone();
+        let (_, address) = properties.iter_mut().find(|(name, _)| name.ends_with("rpc-address.ns.a")).unwrap();
+        let namenode = std::mem::replace(address, listener.local_addr().unwrap().to_string());
+        tokio::spawn(async move {
+            let (mut requests, mut to_client) = listener.accept().await.unwrap().0.into_split();
+            let (mut responses, mut to_namenode) = TcpStream::connect(namenode).await.unwrap().into_split();
+            let one_response = async {
+                let length = responses.read_u32().await?;
+                to_client.write_u32(length).await?;
+                tokio::io::copy(&mut (&mut responses).take(length.into()), &mut to_client).await
+            };
+            _ = tokio::join!(tokio::io::copy(&mut requests, &mut to_namenode), one_response);
+        });
+        store_with(&properties)
+    }
+}
+
+fn store_with(properties: &[(String, String)]) -> PayloadStore {
+    let builder = PayloadStore::builder("hdfs://ns/payloads").stall_timeout(Duration::from_secs(8));
+    properties.iter().fold(builder, |builder, (name, value)| builder.option(name, value)).build().unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -111,18 +136,21 @@ async fn reads_and_writes_move_on_from_a_frozen_namenode_and_a_frozen_datanode()
 
     deadline(async {
         let references = offload().await;
-        let read_all = async |references: &[_]| {
+        let read_all = async |store: &PayloadStore, references: &[_]| {
             let payloads = try_join_all(references.iter().map(|reference| store.fetch(reference))).await.unwrap();
             assert!(payloads.iter().all(|payload| *payload == bytes));
         };
         cluster.admin(["-transitionToStandby", "a"]).await;
         cluster.admin(["-transitionToActive", "b"]).await;
+        // The one read that is told of the standby takes the client to `b`, and leaves the other reads behind.
+        read_all(&cluster.store_that_hears_once_from_a().await, &references).await;
+
         signal(&servers[0], "-STOP").await;
-        read_all(&references).await;
+        read_all(&store, &references).await;
         let later = offload().await;
 
         signal(&servers[2], "-STOP").await;
-        read_all(&[references, later].concat()).await;
+        read_all(&store, &[references, later].concat()).await;
     })
     .await;
 }
