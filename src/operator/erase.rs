@@ -68,6 +68,9 @@ pub struct ErasedRecord {
     pub uri: Option<String>,
     /// Why its payload cannot be erased, if it cannot.
     pub refusal: Option<Error>,
+    /// Whether the store had neither its object nor a marker. The object is lost, or this is the wrong store, such as
+    /// an empty mount point. The marker is written all the same.
+    pub is_missing: bool,
 }
 
 impl Erase {
@@ -110,7 +113,8 @@ impl Erase {
         store.check_readable(&crate::store::name::topic_folder(&self.topic)?).await?;
         let mut found = self.find(cluster, store).await?;
         found.sort_by_key(|(record, _)| (record.partition, record.offset));
-        let (records, objects): (_, Vec<_>) = found.into_iter().unzip();
+        let looked_up = stream::iter(found).map(look_up).buffered(store.settings().concurrency).boxed();
+        let (records, objects): (_, Vec<_>) = looked_up.try_collect().await?;
 
         let erasures = stream::iter(objects.into_iter().flatten().filter(|_| self.delete)).map(Object::erase);
         let mut erasures = erasures.buffer_unordered(store.settings().concurrency).boxed();
@@ -171,7 +175,14 @@ fn classify(store: &PayloadStore, record: &impl Message) -> Option<(ErasedRecord
     let partition = record.partition();
     let offset = record.offset();
     let refusal = object.as_ref().err().cloned();
-    Some((ErasedRecord { partition, offset, uri, refusal }, object.ok()))
+    Some((ErasedRecord { partition, offset, uri, refusal, is_missing: false }, object.ok()))
+}
+
+async fn look_up((mut record, object): (ErasedRecord, Option<Object>)) -> Result<(ErasedRecord, Option<Object>)> {
+    if let Some(object) = &object {
+        record.is_missing = object.is_missing().await?;
+    }
+    Ok((record, object))
 }
 
 /// Omits the key, which may identify a person.

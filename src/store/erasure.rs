@@ -24,7 +24,8 @@ impl PayloadStore {
                 reference.uri
             ))),
             _ => Err(Error::invalid(format!(
-                "{} is a permanent object or a file that somebody stored themselves: delete it in the store",
+                "{} is a permanent object or another program's file: delete it in the store, once every group has \
+                 passed its record",
                 reference.uri
             ))),
         }
@@ -42,6 +43,17 @@ impl Object {
         match timeouts.retrying(Direction::Produce, || timeouts.answer(&action, self.client.delete(&self.path))).await {
             Err(error) if error.kind() != ErrorKind::Missing => Err(error),
             _ => Ok(version.is_some_and(|version| version != "null")),
+        }
+    }
+
+    /// Returns whether the store has neither the object nor its marker.
+    pub(crate) async fn is_missing(&self) -> Result<bool> {
+        let Err(error) = self.size().await else { return Ok(false) };
+        let error = self.clone().unless_erased(error).await;
+        match error.kind() {
+            ErrorKind::Unavailable => Err(error),
+            // An object that may not be read can still be deleted.
+            kind => Ok(kind == ErrorKind::Missing),
         }
     }
 

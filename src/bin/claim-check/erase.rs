@@ -63,17 +63,21 @@ impl Erase {
         drop(erase);
 
         let done = if self.delete { "erased" } else { "would erase" };
-        for ErasedRecord { partition, offset, uri, refusal, .. } in &erased.records {
+        for ErasedRecord { partition, offset, uri, refusal, is_missing, .. } in &erased.records {
             let refusal = refusal.as_ref().map(|refusal| output::describe(refusal));
-            let outcome = refusal
-                .as_ref()
-                .map_or(format!("{done} {}", uri.as_deref().unwrap_or("")), |why| format!("not erased: {why}"));
+            let url = uri.as_deref().unwrap_or("");
+            let outcome = match &refusal {
+                Some(why) => format!("not erased: {why}"),
+                None if *is_missing => format!("{done} {url} (not found in the store)"),
+                None => format!("{done} {url}"),
+            };
             let json = json!({
                 "topic": topic,
                 "partition": partition,
                 "offset": offset,
                 "uri": uri,
                 "erased": self.delete && refusal.is_none(),
+                "missing": is_missing,
                 "error": refusal,
             });
             output.report(&format!("{}\t{}", position(topic, *partition, *offset), printable(&outcome)), json).await?;
@@ -81,15 +85,20 @@ impl Erase {
 
         let found = erased.records.len();
         let refused = erased.records.iter().filter(|it| it.refusal.is_some()).count();
-        let hint = if self.delete { "" } else { " This was a dry run: add --delete." };
-        let text = format!(
-            "Of {found} records, {done} {}.{hint} These may remain:\n- {}",
-            found - refused,
-            MAY_REMAIN.join("\n- ")
-        );
+        let missing = erased.records.iter().filter(|it| it.is_missing).count();
+        let mut text = format!("Of {found} records, {done} {}.", found - refused);
+        if missing > 0 {
+            text +=
+                &format!(" The store lacked {missing} of the objects: check that it is the right one, and is mounted.");
+        }
+        if !self.delete {
+            text += " This was a dry run: add --delete.";
+        }
+        text += &format!(" These may remain:\n- {}", MAY_REMAIN.join("\n- "));
         let json = json!({
             "records": found,
             "refused": refused,
+            "missing": missing,
             "dry_run": !self.delete,
             "versioned": erased.is_versioned,
             "may_remain": MAY_REMAIN,

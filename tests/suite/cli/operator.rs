@@ -61,6 +61,29 @@ async fn erase_says_what_it_cannot_erase_ends_the_same_when_repeated_and_leaves_
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
+async fn erase_in_an_empty_mount_point_says_that_it_found_no_object() {
+    deadline(async {
+        let topic = Topic::real(1, &[]).await;
+        let shell = Shell::new(&topic);
+        shell.files(&[200]);
+        shell.run("produce -k a --threshold 0 0").await.succeeds();
+        fs::rename(shell.path("store"), shell.path("share")).unwrap();
+        fs::create_dir(shell.path("store")).unwrap();
+        assert!(shell.run("erase --key a").await.succeeds().text().contains("is mounted"));
+        assert_eq!(shell.run("erase --key a --delete --json").await.succeeds().column("missing"), json!([true, 1]));
+
+        fs::remove_dir_all(shell.path("store")).unwrap();
+        fs::rename(shell.path("share"), shell.path("store")).unwrap();
+        for _ in 0..2 {
+            let report = shell.run("erase --key a --delete --json").await.succeeds();
+            assert_eq!(report.column("missing"), json!([false, 0]));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
 async fn a_copy_keeps_all_of_each_record_and_its_encoding_and_counts_what_is_erased() {
     deadline(async {
         let (topic, target) = (Topic::real(2, &[]).await, Topic::real(2, &[]).await);
