@@ -19,7 +19,7 @@ use crate::topics::{TopicsArgs, count_refused, print_gone, print_refused};
 const EXAMPLES: &str = r"Examples:
   claim-check gc -b localhost:9092 -t videos --store s3://bucket/payloads
   claim-check gc -b localhost:9092 -t videos --store s3://bucket/payloads --no-copies --delete
-  claim-check gc -F client.properties -t videos --store /mnt/nas --also-scan '^videos\.(retry|dlq)$' --delete
+  claim-check gc -F client.properties -t videos --store /mnt/nas --also-scan '^videos(\.retry|\.dlq)?$' --delete
   claim-check gc -b localhost:9092 --all-topics --store s3://bucket/payloads --also-scan '\.dlq$' --delete";
 
 /// Delete the objects that no record needs any more. A dry run without --delete

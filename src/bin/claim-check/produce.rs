@@ -25,7 +25,7 @@ use crate::store::StoreArgs;
 const EXAMPLES: &str = "\
 Examples:
   claim-check produce -b localhost:9092 -t videos --store s3://bucket/payloads -k cam-1 *.mp4
-  pg_dump shop | claim-check produce -F client.properties -t backups --store /mnt/nas --compress --encrypt -
+  pg_dump shop | claim-check produce -F client.properties -t backups --store /mnt/nas --threshold 0 --encrypt -
   claim-check produce -b localhost:9092 -t videos --store s3://bucket --existing s3://bucket/raw/a.mp4";
 
 const STANDARD_INPUT: &str = "-";
@@ -59,11 +59,12 @@ pub struct Produce {
     #[arg(long, value_name = "SIZE", value_parser = crate::size)]
     threshold: Option<usize>,
 
-    /// Compress offloaded files with zstd
+    /// Compress offloaded files with zstd. Add --threshold 0 to include small files
     #[arg(long)]
     compress: bool,
 
-    /// Encrypt each offloaded file with its own key, which is stored only in its record
+    /// Encrypt each offloaded file with its own key, which is stored only in its record. Add --threshold 0 to include
+    /// small files
     #[arg(long)]
     encrypt: bool,
 

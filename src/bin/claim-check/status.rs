@@ -52,7 +52,7 @@ impl Status {
             let advice = next_step(status);
             let state = match (waits_at, &cause) {
                 (None, _) => "caught up".into(),
-                (Some(offset), None) => format!("offset {offset} resolves"),
+                (Some(offset), None) => format!("nothing blocks offset {offset}"),
                 (Some(offset), Some(cause)) => format!("stuck at offset {offset}: {}", printable(cause)),
             };
             let position = committed.map_or("none".into(), |offset| offset.to_string());
