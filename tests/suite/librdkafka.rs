@@ -174,8 +174,13 @@ async fn a_consumer_does_not_find_a_topic_that_was_recreated_after_a_leader_chan
         admin.delete_topics(&[&topic.name], &options).await.unwrap().remove(0).unwrap();
         let new = NewTopic::new(&topic.name, 1, TopicReplication::Variable(&[&[0]]));
         admin.create_topics([&new], &options).await.unwrap().remove(0).unwrap();
+        // A producer that still hears of the old topic from a broker falls into the same gap, so each try has a new one.
+        let send = async || {
+            let producer: FutureProducer = topic.config(&[("message.timeout.ms", "5000")]).create().unwrap();
+            producer.send(topic.record().payload(b"new").partition(0), Never).await.is_ok()
+        };
         for _ in 0..2 {
-            topic.send_plain(Some(b"new"), None).await;
+            until(&send).await;
         }
         tokio::select! {
             () = next_record() => panic!("it has found the new topic"),

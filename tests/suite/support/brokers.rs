@@ -40,6 +40,10 @@ impl Brokers {
         let topic =
             Topic { name: unique("topic"), brokers: format!("127.0.0.1:{}", ports[0]), partitions: 1, mock: None };
         let (admin, options) = (topic.admin(), AdminOptions::new().request_timeout(Some(WAIT)));
+        // Kafka accepts a replica on a broker that is still fenced, and then makes the other replica the leader.
+        // Metadata lists only the unfenced brokers.
+        let listed = || admin.inner().fetch_metadata(None, Duration::from_secs(1)).map(|it| it.brokers().len());
+        until(async || listed() == Ok(ports.len())).await;
         let new = NewTopic::new(&topic.name, 1, TopicReplication::Variable(&[&[1, 2]]));
         until(async || admin.create_topics([&new], &options).await.is_ok_and(|created| created[0].is_ok())).await;
         let brokers = Self { processes, topic, _folder: folder };
