@@ -89,6 +89,8 @@ impl Spec {
             ("bootstrap.servers", kafka::LINKS),
             ("reconnect.backoff.max.ms", "500"),
             ("auto.offset.reset", "earliest"),
+            // After a rebootstrap, librdkafka can believe a stale broker and reset its offset. See docs/guarantees.md.
+            ("metadata.recovery.strategy", "none"),
             ("auto.commit.interval.ms", "500"),
             ("max.poll.interval.ms", "30000"),
         ];

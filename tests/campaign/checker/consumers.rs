@@ -35,8 +35,28 @@ pub fn deliveries(history: &History) -> Vec<Anomaly> {
         }
     }
     let erased = erased(history);
-    let missed = owed.difference(&done).filter(|(group, _, id)| !erased.contains(&(group.topic(), *id)));
+    let replacements = replacements(history);
+    // A second unclean election can bring back a record that Kafka had lost. Kafka does not send a consumer back to it.
+    let got_replacement = |&(group, at, id): &(Group, At, Id)| {
+        replacements.get(&(group.topic(), at, id)).is_some_and(|newer| done.contains(&(group, at, *newer)))
+    };
+    let missed = owed.difference(&done).filter(|record| !got_replacement(record));
+    let missed = missed.filter(|(group, _, id)| !erased.contains(&(group.topic(), *id)));
     missed.map(|(group, _, id)| Anomaly::NeverDelivered(*group, *id)).collect()
+}
+
+/// For each acknowledged record that an unclean election lost, the record that was next acknowledged at its offset.
+fn replacements(history: &History) -> BTreeMap<(Topic, At, Id), Id> {
+    let mut latest = BTreeMap::new();
+    let mut replacements = BTreeMap::new();
+    for entry in in_time_order(history) {
+        if let Event::Acknowledged(topic @ Topic::Unclean, at, id) = entry.event
+            && let Some(lost) = latest.insert(at, id)
+        {
+            replacements.insert((topic, at, lost), id);
+        }
+    }
+    replacements
 }
 
 /// Between restarts, a process gets the log's next record each time.

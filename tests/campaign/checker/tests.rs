@@ -145,6 +145,21 @@ fn a_new_record_at_a_reused_offset_must_be_delivered() {
 }
 
 #[test]
+fn a_record_that_kafka_lost_and_brought_back_is_excused_only_if_the_group_got_its_replacement() {
+    let (missed, other) = (Id(1, 3), C.1);
+    let acknowledged_in_turn = |ids: [Id; 2]| {
+        after(|history| {
+            ids.into_iter().for_each(|id| history.push(1, Event::Acknowledged(Unclean, C.0, id)));
+            history.log(Unclean).insert(C.0, missed);
+        })
+    };
+    assert_eq!(acknowledged_in_turn([missed, other]), []);
+    let both_groups = [Group::Resuming, Group::Of(Unclean)].map(|group| NeverDelivered(group, missed));
+    assert_eq!(acknowledged_in_turn([other, missed]), both_groups);
+    assert_eq!(acknowledged_in_turn([missed, Id(1, 4)]), both_groups);
+}
+
+#[test]
 fn a_commit_that_is_early_or_never_comes_is_found() {
     assert_eq!(after(|history| history.find(done(GROUP, B)).micros = u64::MAX), [CommittedBeforeDone(GROUP, B.0)]);
     let stuck = after(|history| history.find(Event::Committed(GROUP, At(0, 4))).event = Event::Committed(GROUP, C.0));
