@@ -1,4 +1,4 @@
-//! The gaps in librdkafka that docs/guarantees.md lists, each shown on a plain client.
+//! The gaps in librdkafka that docs/guarantees.md lists and that a test can force, each shown on a plain client.
 //!
 //! If one of these fails after an upgrade, the gap has been closed. Its row and the crate's guard can then go.
 
