@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind};
 static RESPONSE: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)status code: (\d{3})(.*)"));
 static FAILED_KEY: LazyLock<Regex> =
     LazyLock::new(|| regex(r"DeleteObjects request failed for key \S+: (\PC*) \(code: ([\w.]+)\)"));
+/// Matches what the stores without HTTP say in place of a 416.
+static RANGE_PAST_END: LazyLock<Regex> = LazyLock::new(|| regex("^Wanted range starting at"));
 
 /// Matches hdfs-native's messages for Kerberos and permission failures.
 static HDFS_DENIAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -48,6 +50,7 @@ pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -
         Store::PermissionDenied { .. } | Store::Unauthenticated { .. } => ErrorKind::Denied,
         Store::NotSupported { .. } | Store::NotImplemented { .. } => ErrorKind::Unsupported,
         Store::InvalidPath { .. } => ErrorKind::InvalidInput,
+        _ if is_said(&RANGE_PAST_END) => ErrorKind::Corrupt,
         _ if is_said(&HDFS_DENIAL) => ErrorKind::Denied,
         _ if is_said(&HDFS_BAD_PATH) => ErrorKind::InvalidInput,
         // No file can have such a name, so a retry cannot succeed.

@@ -81,8 +81,8 @@ impl Object {
     async fn append_range(&self, size: u64, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
         let timeouts = &self.settings.timeouts;
         let action = self.reading();
-        // A range request for an empty object fails without giving its size, so the first request has no range.
-        let options = GetOptions::new().with_range((range.start > 0).then(|| range.clone()));
+        // No range can express the whole of an empty object.
+        let options = GetOptions::new().with_range((range != (0..size)).then(|| range.clone()));
         let response = timeouts.answer(&action, self.client.get_opts(&self.path, options)).await?;
         if response.meta.size != size {
             return Err(corrupt(&self.uri, format_args!("it has {} bytes instead of {size}", response.meta.size)));

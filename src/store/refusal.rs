@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::ErrorKind::{self, Denied, InvalidInput, Missing, Unavailable, Unsupported};
+use crate::ErrorKind::{self, Corrupt, Denied, InvalidInput, Missing, Unavailable, Unsupported};
 
 /// The error codes of S3, Azure and Google whose HTTP status is misleading. Only `Unavailable` is transient and
 /// retried.
@@ -77,6 +77,7 @@ impl Refusal {
         by_code.map(|(kind, _)| *kind).unwrap_or(match self.status {
             401 | 403 => Denied,
             404 => Missing,
+            416 => Corrupt,
             501 | 505 => Unsupported,
             408 | 429 | 500.. => Unavailable,
             _ => InvalidInput,
@@ -87,6 +88,7 @@ impl Refusal {
         Some(match &*self.code {
             code if NO_BUCKET.contains(&code) => "the bucket does not exist",
             _ if self.is_archived() => "the object is in an archive class, and must be restored",
+            _ if self.status == 416 => "the object is shorter than its reference says",
             "PermanentRedirect" | "AuthorizationHeaderMalformed" => "check the option `region`, or AWS_REGION",
             "InvalidRequest" if self.message.contains("Object Lock") => {
                 "set the option `aws_checksum_algorithm`, or AWS_CHECKSUM_ALGORITHM, to sha256"

@@ -41,6 +41,38 @@ async fn a_slow_and_steady_download_outlasts_every_timeout() {
 }
 
 #[tokio::test]
+async fn a_download_asks_for_each_byte_once() {
+    deadline(async {
+        let mock = MockS3::start(|_| Behaviour::Serve).await;
+        let (store, bytes) = (mock.builder().part_size(5 * MIB).build().unwrap(), payload(0, 6 * MIB));
+        let reference = store.offload("videos", bytes.clone()).await.unwrap();
+        assert!(store.fetch(&reference).await.unwrap() == bytes);
+
+        let state = mock.state.lock();
+        let gets = state.requests.iter().filter(|request| request.method == "GET");
+        let mut ranges: Vec<_> = gets.map(|request| request.headers.get("range").map_or("all", |it| it)).collect();
+        ranges.sort_unstable();
+        assert_eq!(ranges, ["bytes=0-5242879", "bytes=5242880-6291455"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_large_object_that_was_cut_short_is_corrupt() {
+    deadline(async {
+        let mock = MockS3::start(|_| Behaviour::Serve).await;
+        let store = mock.builder().part_size(5 * MIB).build().unwrap();
+        let reference = store.offload("videos", payload(0, 6 * MIB)).await.unwrap();
+        for (size, cause) in [(5 * MIB, "5242880 bytes instead"), (1, "1 bytes instead"), (0, "is shorter than")] {
+            mock.state.lock().objects.values_mut().for_each(|object| object.truncate(size));
+            let error = store.fetch(&reference).await.unwrap_err();
+            assert!(error.kind() == ErrorKind::Corrupt && error.to_string().contains(cause), "{error}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_body_that_stops_half_way_is_an_error_to_retry() {
     deadline(async {
         let mock = MockS3::start(on_get(|| Behaviour::StallAt(400 * KIB))).await;

@@ -181,6 +181,10 @@ impl MockS3 {
                 let Some(range) = request.headers.get("range") else { return (200, String::new(), 0, object.clone()) };
                 let (first, last) = range.trim_start_matches("bytes=").split_once('-').unwrap();
                 let (first, last): (usize, usize) = (first.parse().unwrap(), last.parse().unwrap());
+                if first >= object.len() {
+                    return (416, String::new(), 0, error_body("InvalidRange", ""));
+                }
+                let last = last.min(object.len() - 1);
                 return (
                     206,
                     format!("content-range: bytes {first}-{last}/{}\r\n", object.len()),
