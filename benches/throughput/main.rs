@@ -28,7 +28,7 @@ use peer::Peer;
 use support::kafka::Topic;
 use support::stores::Place;
 use support::{MIB, payload};
-use table::{Table, best, compare};
+use table::{MANY_ROUNDS, ROUNDS, Table, best, compare, compare_over};
 
 const PAYLOAD: usize = 2 * MIB;
 const WRITES: usize = 128;
@@ -37,10 +37,21 @@ const READS: usize = 512;
 const PASSES: usize = 4;
 const LEVELS: [usize; 6] = [4, 8, 16, 32, 64, 128];
 
-/// Its name, the targets beside it, and whether it hashes each payload as this crate does.
-type Baseline = (&'static str, [f64; 2], bool);
-const BARE: Baseline = ("bare object_store, no hashing", [0.9, 0.9], false);
-const HASHING: Baseline = ("bare object_store plus BLAKE3", [0.95, 0.95], true);
+const BARE: Baseline = Baseline { name: "bare object_store, no hashing", target: 0.9, hash: false, rounds: ROUNDS };
+const HASHING: Baseline =
+    Baseline { name: "bare object_store plus BLAKE3", target: 0.95, hash: true, rounds: MANY_ROUNDS };
+const DURABLE: Baseline =
+    Baseline { name: "bare object_store with fsync, plus BLAKE3", target: 0.9, hash: true, rounds: ROUNDS };
+
+#[derive(Clone, Copy)]
+struct Baseline {
+    name: &'static str,
+    /// The ratio that this crate is to reach beside it, each way.
+    target: f64,
+    /// Whether it hashes each payload, as this crate does.
+    hash: bool,
+    rounds: usize,
+}
 
 struct Lab {
     services: bool,
@@ -74,12 +85,7 @@ async fn main() {
             lab.python(|| Place::s3_at(relay)).await;
         }
     }
-    lab.beside_bare_store(
-        "2 MiB, filesystem",
-        Place::filesystem,
-        ("bare object_store with fsync, plus BLAKE3", [0.9, 0.9], true),
-    )
-    .await;
+    lab.beside_bare_store("2 MiB, filesystem", Place::filesystem, DURABLE).await;
     lab.small_records().await;
     if services {
         lab.many_topics().await;
@@ -137,8 +143,9 @@ impl Lab {
         empty(&place).await;
     }
 
-    async fn beside_bare_store(&mut self, work: &str, place: impl Fn() -> Place, (baseline, targets, hash): Baseline) {
-        let Some(row) = self.table.row(work, baseline, targets) else { return };
+    async fn beside_bare_store(&mut self, work: &str, place: impl Fn() -> Place, baseline: Baseline) {
+        let Baseline { name, target, hash, rounds } = baseline;
+        let Some(row) = self.table.row(work, name, [target; 2]) else { return };
         let (place, sink, source) = (place(), self.topic().await, self.topic().await);
         let store = place.store();
 
@@ -147,7 +154,7 @@ impl Lab {
         };
         let at_once = best(&LEVELS, &write).await;
         let ours = async || (ours::produce(&sink, &store, &self.bytes, WRITES).await, empty(&place).await).0;
-        let produce = compare(ours, async || write(at_once).await).await.at(at_once);
+        let produce = compare_over(rounds, ours, async || write(at_once).await).await.at(at_once);
 
         ours::produce(&source, &store, &self.bytes, READS).await;
         let objects = vec![place.objects().await; PASSES].concat();
@@ -155,7 +162,7 @@ impl Lab {
         let read = async |at_once: usize| bare::read(&place, &objects, at_once, hash).await;
         let at_once = best(&LEVELS, async |at_once| bare::read(&place, &objects[..READS], at_once, hash).await).await;
         let ours = async || ours::consume(&source, &store, objects.len()).await;
-        let consume = compare(ours, async || read(at_once).await).await.at(at_once);
+        let consume = compare_over(rounds, ours, async || read(at_once).await).await.at(at_once);
         self.table.add(row, Some(produce), Some(consume));
         empty(&place).await;
     }
@@ -181,8 +188,9 @@ impl Lab {
         empty(&place).await;
     }
 
-    async fn one_large_file(&mut self, place: impl Fn() -> Place, (baseline, targets, hash): Baseline) {
-        let Some(row) = self.table.row("One 1 GiB file, remote S3", baseline, targets) else { return };
+    async fn one_large_file(&mut self, place: impl Fn() -> Place, baseline: Baseline) {
+        let Baseline { name, target, hash, rounds } = baseline;
+        let Some(row) = self.table.row("One 1 GiB file, remote S3", name, [target; 2]) else { return };
         let (place, sink, source, file) =
             (place(), self.topic().await, self.topic().await, tempfile::NamedTempFile::new().unwrap());
         let (store, file, levels) = (place.store(), file.path(), &LEVELS[..4]);
@@ -192,14 +200,15 @@ impl Lab {
             async |at_once: usize| (bare::write_in_parts(&place, file, at_once, hash).await, empty(&place).await).0;
         let at_once = best(levels, &write).await;
         let ours = async || (ours::produce_file(&sink, &store, file).await, empty(&place).await).0;
-        let produce = compare(ours, async || write(at_once).await).await.at(at_once);
+        let produce = compare_over(rounds, ours, async || write(at_once).await).await.at(at_once);
 
         ours::produce_file(&source, &store, file).await;
         let object = place.objects().await.remove(0);
         let read = async |at_once: usize| bare::read_in_ranges(&place, &object, at_once, hash).await;
         let at_once = best(levels, &read).await;
-        let consume =
-            compare(async || ours::stream(&source, &store).await, async || read(at_once).await).await.at(at_once);
+        let consume = compare_over(rounds, async || ours::stream(&source, &store).await, async || read(at_once).await)
+            .await
+            .at(at_once);
         self.table.add(row, Some(produce), Some(consume));
         empty(&place).await;
     }

@@ -5,7 +5,11 @@ use std::time::Instant;
 
 use tokio::process::Command;
 
-const ROUNDS: usize = 5;
+pub const ROUNDS: usize = 5;
+/// One round is off by up to a tenth, so five cannot tell a ratio of 0.95 from one of 1.
+pub const MANY_ROUNDS: usize = 15;
+/// One sample is too noisy to choose a baseline's concurrency, and a poor choice flatters this crate.
+const SAMPLES_PER_LEVEL: usize = 3;
 
 /// Sorted samples, in MiB/s, and the sorted ratios of the rounds.
 pub struct Comparison {
@@ -36,11 +40,19 @@ pub async fn rate(work: impl Future<Output = usize>) -> f64 {
     work.await as f64 / f64::from(1 << 20) / started.elapsed().as_secs_f64()
 }
 
+pub async fn compare(ours: impl AsyncFnMut() -> f64, theirs: impl AsyncFnMut() -> f64) -> Comparison {
+    compare_over(ROUNDS, ours, theirs).await
+}
+
 /// After a round to warm up, the sides alternate, and take turns to go first.
-pub async fn compare(mut ours: impl AsyncFnMut() -> f64, mut theirs: impl AsyncFnMut() -> f64) -> Comparison {
+pub async fn compare_over(
+    count: usize,
+    mut ours: impl AsyncFnMut() -> f64,
+    mut theirs: impl AsyncFnMut() -> f64,
+) -> Comparison {
     let (mut ours, mut theirs) = (async || on_a_quiet_disk(ours()).await, async || on_a_quiet_disk(theirs()).await);
     let mut rounds: Vec<(f64, f64)> = Vec::new();
-    for round in 0..=ROUNDS {
+    for round in 0..=count {
         let first = if round % 2 == 0 { Some(theirs().await) } else { None };
         rounds.push((ours().await, if let Some(rate) = first { rate } else { theirs().await }));
     }
@@ -60,11 +72,17 @@ pub async fn compare(mut ours: impl AsyncFnMut() -> f64, mut theirs: impl AsyncF
 /// The concurrency at which a baseline is fastest.
 pub async fn best(levels: &[usize], baseline: impl AsyncFn(usize) -> f64) -> usize {
     baseline(levels[levels.len() - 1]).await;
-    let mut best = (0, 0.0);
-    for &level in levels {
-        best = std::cmp::max_by(best, (level, on_a_quiet_disk(baseline(level)).await), |a, b| a.1.total_cmp(&b.1));
+    let mut totals: Vec<(usize, f64)> = levels.iter().map(|level| (*level, 0.0)).collect();
+    for _ in 0..SAMPLES_PER_LEVEL {
+        for (level, total) in &mut totals {
+            *total += on_a_quiet_disk(baseline(*level)).await;
+        }
     }
-    best.0
+    totals.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0
+}
+
+fn median(sorted: &[f64]) -> f64 {
+    sorted[sorted.len() / 2]
 }
 
 /// Otherwise the kernel writes one side's pages out on the other side's time.
@@ -79,19 +97,19 @@ impl Comparison {
     }
 
     fn ratio(&self) -> f64 {
-        self.ratios[ROUNDS / 2]
+        median(&self.ratios)
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (ours, theirs) = (self.ours[ROUNDS / 2], self.theirs[ROUNDS / 2]);
+        let (ours, theirs) = (median(&self.ours), median(&self.theirs));
         write!(
             f,
             "**{:.2}x** ({:.2}-{:.2}); {ours:.0} to {theirs:.0}",
             self.ratio(),
             self.ratios[0],
-            self.ratios[ROUNDS - 1]
+            self.ratios[self.ratios.len() - 1]
         )?;
         self.their_concurrency.map_or(Ok(()), |at_once| write!(f, " at {at_once}"))
     }
@@ -100,7 +118,7 @@ impl fmt::Display for Comparison {
 impl Table {
     pub fn new(filters: Vec<String>) -> Self {
         println!(
-            "Median ratio (lowest-highest) of {ROUNDS} rounds; our MiB/s to the baseline's, at its best concurrency.\n"
+            "Median ratio (lowest-highest) of the rounds; our MiB/s to the baseline's, at its best concurrency.\n"
         );
         println!("| Work | Beside | Produce | Consume |\n| --- | --- | --- | --- |");
         Self { filters, remarks: Vec::new(), bars: Vec::new() }
