@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::refusal::{Refusal, regex};
+use super::refusal::{CUT_SHORT, Refusal, regex};
 use crate::error::causes;
 use crate::{Error, ErrorKind};
 
@@ -45,12 +45,14 @@ pub(crate) fn describe(action: impl Into<String>, error: &object_store::Error) -
         return Error::caused_by(refusal.kind(), action, refusal);
     }
     let is_said = |pattern: &Regex| causes(error).any(|cause| pattern.is_match(&cause.to_string()));
+    if is_said(&RANGE_PAST_END) {
+        return Error::caused_by(ErrorKind::Corrupt, action, CUT_SHORT);
+    }
     let kind = match error {
         Store::NotFound { .. } => ErrorKind::Missing,
         Store::PermissionDenied { .. } | Store::Unauthenticated { .. } => ErrorKind::Denied,
         Store::NotSupported { .. } | Store::NotImplemented { .. } => ErrorKind::Unsupported,
         Store::InvalidPath { .. } => ErrorKind::InvalidInput,
-        _ if is_said(&RANGE_PAST_END) => ErrorKind::Corrupt,
         _ if is_said(&HDFS_DENIAL) => ErrorKind::Denied,
         _ if is_said(&HDFS_BAD_PATH) => ErrorKind::InvalidInput,
         // No file can have such a name, so a retry cannot succeed.

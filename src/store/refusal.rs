@@ -7,6 +7,8 @@ use regex::Regex;
 
 use crate::ErrorKind::{self, Corrupt, Denied, InvalidInput, Missing, Unavailable, Unsupported};
 
+pub(super) const CUT_SHORT: &str = "the object is shorter than its reference says";
+
 /// The error codes of S3, Azure and Google whose HTTP status is misleading. Only `Unavailable` is transient and
 /// retried.
 const CODES: &[(ErrorKind, &[&str])] = &[
@@ -88,7 +90,7 @@ impl Refusal {
         Some(match &*self.code {
             code if NO_BUCKET.contains(&code) => "the bucket does not exist",
             _ if self.is_archived() => "the object is in an archive class, and must be restored",
-            _ if self.status == 416 => "the object is shorter than its reference says",
+            _ if self.status == 416 => CUT_SHORT,
             "PermanentRedirect" | "AuthorizationHeaderMalformed" => "check the option `region`, or AWS_REGION",
             "InvalidRequest" if self.message.contains("Object Lock") => {
                 "set the option `aws_checksum_algorithm`, or AWS_CHECKSUM_ALGORITHM, to sha256"

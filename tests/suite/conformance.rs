@@ -158,6 +158,7 @@ async fn a_damaged_object_is_named_for_what_it_is(topic: Topic, place: Place) {
     {
         let error = consumer.recv().await.unwrap_err();
         assert_eq!((error.kind(), error.record().unwrap().offset()), (kind, offset as i64), "{error}");
+        assert!(kind == ErrorKind::Missing || error.to_string().contains("reference"), "{error}");
         assert!(consumer.skip(&error));
     }
     assert_whole(&consumer.recv().await.unwrap());
