@@ -56,9 +56,12 @@ impl<K: FromStr + AsRef<str>> Settings<K> {
 
     pub(super) fn client_options(&self) -> ClientOptions {
         let asks_for_http = |(key, value): &(K, String)| is_endpoint(key.as_ref()) && value.starts_with("http://");
-        // The default request timeout would end slow but healthy transfers. This crate's timeouts detect stalls
-        // instead.
-        ClientOptions::new().with_timeout_disabled().with_allow_http(self.iter().any(asks_for_http))
+        ClientOptions::new()
+            // The default timeout would end slow but healthy transfers. This crate's timeouts detect stalls instead.
+            .with_timeout_disabled()
+            // Without a type, SeaweedFS stores a PUT that was abandoned after its headers as an empty object.
+            .with_default_content_type("application/octet-stream")
+            .with_allow_http(self.iter().any(asks_for_http))
     }
 }
 

@@ -3,9 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures::future::{join_all, try_join_all};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 use crate::support::mock_s3::once;
+use crate::support::stores::Place;
 
 const NEVER: Behaviour = Behaviour::Delay(Duration::from_secs(3_600));
 
@@ -89,6 +92,37 @@ async fn a_part_is_hedged_under_its_own_number_unless_a_late_copy_would_change_i
             mock.state.lock().requests.iter().filter(|it| it.path.contains("late") && it.is_part(12)).count()
         };
         assert_eq!(join_all([upload(false, NEVER), upload(true, Behaviour::Delay(8 * SECOND))]).await, [2, 1]);
+    })
+    .await;
+}
+
+/// A proxy can pass a request's headers on, and then lose the rest because the client has given up.
+#[tokio::test]
+#[ignore = "needs S3"]
+async fn an_abandoned_put_that_lands_late_without_its_body_leaves_the_object_whole() {
+    deadline(async {
+        let (proxy, s3) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), "127.0.0.1:8333");
+        let store = Place::s3_at(format!("http://{}", proxy.local_addr().unwrap()).leak()).store();
+        let hold_the_first_request = async {
+            let (mut client, mut head) = (BufReader::new(proxy.accept().await.unwrap().0), String::new());
+            while client.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+            tokio::spawn(async move {
+                while let Ok((mut client, _)) = proxy.accept().await {
+                    let mut server = TcpStream::connect(s3).await.unwrap();
+                    tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
+                }
+            });
+            head
+        };
+        let bytes = payload(0, KIB);
+        let (reference, head) = tokio::join!(store.offload("videos", bytes.clone()), hold_the_first_request);
+        assert!(head.starts_with("PUT "), "{head}");
+
+        let mut late = TcpStream::connect(s3).await.unwrap();
+        late.write_all(head.as_bytes()).await.unwrap();
+        late.shutdown().await.unwrap();
+        late.read_to_end(&mut Vec::new()).await.unwrap();
+        assert_eq!(store.fetch(&reference.unwrap()).await.unwrap(), bytes);
     })
     .await;
 }
