@@ -20,7 +20,8 @@ use crate::table::rate;
 const PART: u64 = 8 << 20;
 
 /// For both sides. By default librdkafka rests for a second whenever its queue has been full.
-pub const CONSUMER: Settings = &[("fetch.queue.backoff.ms", "5")];
+/// The fetch wait is librdkafka's default. With the tests' shorter one, empty fetches keep the broker busy.
+pub const CONSUMER: Settings = &[("fetch.queue.backoff.ms", "5"), ("fetch.wait.max.ms", "500")];
 
 /// Runs the jobs as tasks, in no order, and adds up the bytes that they moved.
 async fn run<F: Future<Output = usize> + Send + 'static>(jobs: impl Iterator<Item = F>, at_once: usize) -> usize {
