@@ -6,7 +6,7 @@ use std::time::Instant;
 use tokio::process::Command;
 
 pub const ROUNDS: usize = 5;
-/// One round is off by up to a tenth, so five cannot tell a ratio of 0.95 from one of 1.
+/// One round can be off by a quarter, so five cannot tell a ratio of 0.95 from one of 1.
 pub const MANY_ROUNDS: usize = 15;
 /// One sample is too noisy to choose a baseline's concurrency, and a poor choice flatters this crate.
 const SAMPLES_PER_LEVEL: usize = 3;
