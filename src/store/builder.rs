@@ -130,8 +130,7 @@ impl PayloadStoreBuilder {
 
     /// Sets how many payloads a producer uploads, or a consumer downloads, at once, if its memory budget allows.
     ///
-    /// Default: 16 for a filesystem, 128 for HDFS, where most writes are idle for half a second, and 32 for other
-    /// stores.
+    /// Default: 16 for a filesystem, 128 for HDFS, and 32 for other stores.
     pub fn concurrency(mut self, payloads: usize) -> Self {
         self.concurrency = Some(payloads);
         self

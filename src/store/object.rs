@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, GetResultPayload, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetResult, GetResultPayload, ObjectStore, ObjectStoreExt};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 use url::Url;
@@ -81,12 +81,13 @@ impl Object {
     async fn append_range(&self, size: u64, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
         let timeouts = &self.settings.timeouts;
         let action = self.reading();
-        // No range can express the whole of an empty object.
-        let options = GetOptions::new().with_range((range != (0..size)).then(|| range.clone()));
-        let response = timeouts.answer(&action, self.client.get_opts(&self.path, options)).await?;
-        if response.meta.size != size {
-            return Err(corrupt(&self.uri, format_args!("it has {} bytes instead of {size}", response.meta.size)));
-        }
+        let response = match self.request_range(size, range.clone()).await {
+            // HDFS hides a file's last block from readers until a DataNode has reported it.
+            Err(error) if error.kind() == ErrorKind::Corrupt && self.size().await? == size => {
+                return Err(Error::caused_by(ErrorKind::Unavailable, action, "its last bytes cannot be read yet"));
+            }
+            response => response?,
+        };
 
         let goal = buffer.len() + (range.end - range.start) as usize;
         match response.payload {
@@ -106,6 +107,17 @@ impl Object {
             return Err(Error::caused_by(ErrorKind::Unavailable, action, "the object ended early"));
         }
         Ok(())
+    }
+
+    async fn request_range(&self, size: u64, range: Range<u64>) -> Result<GetResult> {
+        // No range can express the whole of an empty object.
+        let options = GetOptions::new().with_range((range != (0..size)).then_some(range));
+        let response =
+            self.settings.timeouts.answer(&self.reading(), self.client.get_opts(&self.path, options)).await?;
+        if response.meta.size != size {
+            return Err(corrupt(&self.uri, format_args!("it has {} bytes instead of {size}", response.meta.size)));
+        }
+        Ok(response)
     }
 
     fn reading(&self) -> String {

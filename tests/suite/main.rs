@@ -23,6 +23,8 @@ mod http;
 mod lazy;
 mod librdkafka;
 mod limits;
+#[cfg(feature = "hdfs")]
+mod namenode;
 #[cfg(feature = "metrics")]
 mod observability;
 #[cfg(all(feature = "bakdata", feature = "s3"))]

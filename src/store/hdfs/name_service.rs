@@ -11,7 +11,6 @@ use async_trait::async_trait;
 use futures::future::{Either, select, select_ok};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use hdfs_native_object_store::{HdfsObjectStore, HdfsObjectStoreBuilder};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
@@ -21,53 +20,38 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::backend::Options;
-use crate::Error;
+use super::client::Client;
 
 /// hdfs-native can only shuffle the NameNodes, not choose one. So a failover tries this many shuffled clients at once.
 const CANDIDATES: usize = 8;
 
-pub(super) fn connect(url: &Url, options: &Options) -> crate::Result<Arc<dyn ObjectStore>> {
-    // A read may wait four times for one DataNode before it tries a replica. That must fit within `stall_timeout`.
-    let server_timeout = (options.stall_timeout / 5).max(Duration::from_millis(1));
-    let mut properties = vec![("dfs.client.socket-timeout".to_owned(), server_timeout.as_millis().to_string())];
-    properties.extend(options.named.iter().cloned());
-    let server = &url[..url::Position::BeforePath];
-    let client = client(server, &properties).map_err(|error| {
-        if !error.to_string().contains("No NameNode hosts found") {
-            return Error::invalid(format!("cannot set up {url}: {error}"));
-        }
-        let advice = format!("add the NameNode's port, as in {server}:8020, or set HADOOP_CONF_DIR");
-        Error::invalid(format!("{server} has no port, and is not a name service in Hadoop's configuration: {advice}"))
-    })?;
-    if url.port().is_some() {
-        return Ok(client);
-    }
-    properties.push((format!("dfs.client.failover.random.order.{}", url.authority()), "true".into()));
-    let current = watch::Sender::new(client);
-    let checking = Mutex::default();
-    Ok(Arc::new(NameService(Arc::new(Inner { server: server.into(), properties, server_timeout, current, checking }))))
-}
-
-fn client(server: &str, properties: &[(String, String)]) -> Result<Arc<HdfsObjectStore>> {
-    HdfsObjectStoreBuilder::new().with_url(server).with_config(properties.iter().cloned()).build().map(Arc::new)
-}
-
 #[derive(Clone)]
-struct NameService(Arc<Inner>);
+pub(super) struct NameService(Arc<Inner>);
 
 struct Inner {
     server: String,
     properties: Vec<(String, String)>,
     server_timeout: Duration,
-    current: watch::Sender<Arc<HdfsObjectStore>>,
+    current: watch::Sender<Arc<Client>>,
     /// Held by the one slow request that probes the NameNode on behalf of all of them.
     checking: Mutex<()>,
 }
 
 impl NameService {
+    pub(super) fn new(
+        url: &Url,
+        client: Arc<Client>,
+        mut properties: Vec<(String, String)>,
+        server_timeout: Duration,
+    ) -> Self {
+        properties.push((format!("dfs.client.failover.random.order.{}", url.authority()), "true".into()));
+        let server = url[..url::Position::BeforePath].to_owned();
+        let current = watch::Sender::new(client);
+        Self(Arc::new(Inner { server, properties, server_timeout, current, checking: Mutex::default() }))
+    }
+
     /// Runs a request, and restarts it whenever the client is replaced.
-    async fn request<T, F>(&self, request: impl Fn(Arc<HdfsObjectStore>) -> F) -> Result<T>
+    async fn request<T, F>(&self, request: impl Fn(Arc<Client>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -86,7 +70,7 @@ impl NameService {
     ///
     /// A client can move to another NameNode by itself, and leave its earlier requests waiting on the frozen one.
     /// Such a client answers the probe, so it is not replaced.
-    async fn read<T, F>(&self, request: impl Fn(Arc<HdfsObjectStore>) -> F) -> Result<T>
+    async fn read<T, F>(&self, request: impl Fn(Arc<Client>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -100,11 +84,11 @@ impl NameService {
     }
 
     /// Returns a client whose NameNode has just answered.
-    async fn responsive(self) -> Result<Arc<HdfsObjectStore>> {
+    async fn responsive(self) -> Result<Arc<Client>> {
         self.read(ping).await
     }
 
-    async fn replace_when_silent(&self, client: Arc<HdfsObjectStore>) {
+    async fn replace_when_silent(&self, client: Arc<Client>) {
         let Inner { server, properties, server_timeout, current, checking } = &*self.0;
         loop {
             sleep(*server_timeout).await;
@@ -112,7 +96,8 @@ impl NameService {
             if timeout(*server_timeout, ping(client.clone())).await.is_ok() {
                 continue;
             }
-            let candidates = (0..CANDIDATES).map(|_| async { ping(self::client(server, properties)?).await }.boxed());
+            let candidates =
+                (0..CANDIDATES).map(|_| async { ping(Client::connect(server, properties)?).await }.boxed());
             if let Ok(Ok((answered, _))) = timeout(*server_timeout, select_ok(candidates)).await {
                 tracing::warn!(server, "a NameNode is silent, and another has taken its place");
                 return drop(current.send_replace(answered));
@@ -121,7 +106,7 @@ impl NameService {
     }
 }
 
-async fn ping(client: Arc<HdfsObjectStore>) -> Result<Arc<HdfsObjectStore>> {
+async fn ping(client: Arc<Client>) -> Result<Arc<Client>> {
     match client.head(&".claim-check-probe".into()).await {
         Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(client),
         Err(error) => Err(error),
