@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hdfs_native::{Client, ClientBuilder};
+use hdfs_native::{Client, ClientBuilder, WriteOptions};
 use kafka_claim_check::{ErrorKind, PayloadStore, Reference};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -213,6 +213,22 @@ async fn a_file_whose_last_block_is_hidden_is_not_corrupt() {
             appending.close().await.unwrap();
             assert!(relay.store.fetch(&reference).await.unwrap() == bytes);
         }
+    })
+    .await;
+}
+
+/// The NameNode reports this as a lack of permission.
+#[tokio::test]
+#[ignore = "needs HDFS"]
+async fn an_object_is_missing_if_a_file_has_replaced_its_folder() {
+    deadline(async {
+        let relay = Relay::start(FirstClose::Passes).await;
+        let reference = relay.offload(&payload(0, KIB)).await;
+        let (other, path) = another_client(&reference);
+        let (folder, _) = path.rsplit_once('/').unwrap();
+        other.delete(folder, true).await.unwrap();
+        other.create(folder, WriteOptions::default()).await.unwrap().close().await.unwrap();
+        assert_eq!(relay.store.fetch(&reference).await.unwrap_err().kind(), ErrorKind::Missing);
     })
     .await;
 }

@@ -116,7 +116,12 @@ impl fmt::Debug for Client {
 
 fn is_not_found(error: &HdfsError) -> bool {
     match error {
-        HdfsError::RPCError(exception, _) => exception == "java.io.FileNotFoundException",
+        HdfsError::RPCError(exception, message) => match exception.as_str() {
+            "java.io.FileNotFoundException" => true,
+            // A file stands where the path has a folder.
+            "org.apache.hadoop.security.AccessControlException" => message.contains("(is not a directory)"),
+            _ => false,
+        },
         other => matches!(other, HdfsError::FileNotFound(_)),
     }
 }
