@@ -145,6 +145,9 @@ impl PayloadStoreBuilder {
 
     /// Sets how many parts or ranges of one object are transferred at once. Each takes `part_size` of memory. Default:
     /// 8.
+    ///
+    /// A download from S3, Azure or Google Cloud requests up to half as many ranges again, to hide the store's delay.
+    /// Their responses are not read until a buffer is free.
     pub fn parts_in_flight(mut self, parts: usize) -> Self {
         self.parts_in_flight = parts;
         self

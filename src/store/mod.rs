@@ -21,6 +21,7 @@ pub(crate) mod name;
 mod object;
 mod parts;
 mod payload;
+mod ranges;
 mod reader;
 mod refusal;
 mod retry;
@@ -318,6 +319,8 @@ impl PayloadStore {
             path: location.found_at.join(relative).path().clone(),
             client: location.client.clone(),
             settings: self.0.settings.clone(),
+            // Only the HTTP clients that this crate builds list in pages.
+            streams_bodies: location.paged_client.is_some(),
         }
     }
 

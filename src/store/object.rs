@@ -1,6 +1,5 @@
-//! One object in a store, and reading its bytes in ranges.
+//! One object in a store, and reading one range of its bytes.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::mem;
@@ -12,17 +11,20 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, GetResultPayload, ObjectStore, ObjectStoreExt};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 use url::Url;
 
 use super::Settings;
-use super::chunk::{Chunk, Pool};
-use crate::budget::{Budget, Permit};
+use super::chunk::Chunk;
+use super::ranges::Ranges;
+use crate::budget::Budget;
 use crate::telemetry::{Direction, InFlight};
 use crate::{Error, ErrorKind, Result, task};
 
 /// A stream of an object's or a payload's bytes, in order. No chunk is empty.
 pub(crate) type Chunks = BoxStream<'static, Result<Chunk>>;
+
+/// A request for a range that has no buffer yet.
+pub(super) type EarlyRequest = AbortOnDropHandle<Result<GetResult>>;
 
 #[derive(Clone)]
 pub(crate) struct Object {
@@ -30,6 +32,8 @@ pub(crate) struct Object {
     pub(super) client: Arc<dyn ObjectStore>,
     pub(super) path: Path,
     pub(super) settings: Arc<Settings>,
+    /// Whether the client is known to leave a response's body on the connection until it is read.
+    pub(super) streams_bodies: bool,
 }
 
 impl Object {
@@ -44,10 +48,7 @@ impl Object {
     ///
     /// One range at a time is not charged to `budget`. More ranges are read ahead while the budget allows.
     pub(crate) fn chunks(self, size: u64, budget: Budget) -> Chunks {
-        let object = Arc::new(self);
-        let pool = Pool::default();
-        let in_flight = VecDeque::new();
-        let ranges = Ranges { object, size, budget, pool, in_flight, next: Some(0) };
+        let ranges = Ranges::new(self, size, budget);
         stream::try_unfold(ranges, async |mut ranges| Ok(ranges.next().await?.map(|buffer| (buffer, ranges)))).boxed()
     }
 
@@ -63,9 +64,25 @@ impl Object {
 
     /// Reads one range, and resumes it after a failure. Any progress restarts the retry deadline, so that a slow
     /// download does not count as a failed one.
-    async fn read_range(&self, size: u64, range: Range<u64>, mut buffer: Chunk) -> Result<Chunk> {
+    pub(super) async fn read_range(
+        &self,
+        size: u64,
+        range: Range<u64>,
+        early_request: Option<EarlyRequest>,
+        mut buffer: Chunk,
+    ) -> Result<Chunk> {
         let _in_flight = InFlight::new(Direction::Consume, buffer.capacity());
         let mut retry = self.settings.timeouts.retry(Direction::Consume);
+        if let Some(request) = early_request {
+            match request.await.map_err(task::interrupted)? {
+                Ok(response) => match self.append_body(response, range.clone(), &mut buffer).await {
+                    Ok(()) => return Ok(buffer),
+                    // A store may hang up on a response that nobody reads, so this is not a failed attempt.
+                    Err(_) => retry = self.settings.timeouts.retry(Direction::Consume),
+                },
+                Err(error) => retry.pause_after(error).await?,
+            }
+        }
         loop {
             let had = buffer.len();
             let Err(error) = self.append_range(size, range.start + had as u64..range.end, &mut buffer).await else {
@@ -79,16 +96,18 @@ impl Object {
     }
 
     async fn append_range(&self, size: u64, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
-        let timeouts = &self.settings.timeouts;
-        let action = self.reading();
-        let response = match self.request_range(size, range.clone()).await {
+        match self.request_range(size, range.clone()).await {
             // HDFS hides a file's last block from readers until a DataNode has reported it.
             Err(error) if error.kind() == ErrorKind::Corrupt && self.size().await? == size => {
-                return Err(Error::caused_by(ErrorKind::Unavailable, action, "its last bytes cannot be read yet"));
+                Err(Error::caused_by(ErrorKind::Unavailable, self.reading(), "its last bytes cannot be read yet"))
             }
-            response => response?,
-        };
+            response => self.append_body(response?, range, buffer).await,
+        }
+    }
 
+    async fn append_body(&self, response: GetResult, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
+        let timeouts = &self.settings.timeouts;
+        let action = self.reading();
         let goal = buffer.len() + (range.end - range.start) as usize;
         match response.payload {
             // object_store would stream a file in 8 KiB steps, each on a blocking thread.
@@ -109,7 +128,7 @@ impl Object {
         Ok(())
     }
 
-    async fn request_range(&self, size: u64, range: Range<u64>) -> Result<GetResult> {
+    pub(super) async fn request_range(&self, size: u64, range: Range<u64>) -> Result<GetResult> {
         // No range can express the whole of an empty object.
         let options = GetOptions::new().with_range((range != (0..size)).then_some(range));
         let response =
@@ -136,41 +155,4 @@ async fn append_file(mut file: File, range: Range<u64>, mut bytes: Vec<u8>) -> o
     };
     let bytes = tokio::task::spawn_blocking(read).await?;
     bytes.map_err(|error| object_store::Error::Generic { store: "LocalFileSystem", source: error.into() })
-}
-
-struct Ranges {
-    object: Arc<Object>,
-    size: u64,
-    budget: Budget,
-    pool: Pool,
-    in_flight: VecDeque<(AbortOnDropHandle<Result<Chunk>>, Permit)>,
-    /// The offset of the next request. An empty object also gets one request, to check that it exists.
-    next: Option<u64>,
-}
-
-impl Ranges {
-    async fn next(&mut self) -> Result<Option<Chunk>> {
-        self.request_ahead();
-        let Some((range, _permit)) = self.in_flight.pop_front() else { return Ok(None) };
-        let buffer = range.await.map_err(task::interrupted)??;
-        Ok((!buffer.is_empty()).then_some(buffer))
-    }
-
-    fn request_ahead(&mut self) {
-        let settings = &self.object.settings;
-        while let Some(start) = self.next.filter(|_| self.in_flight.len() < settings.parts_in_flight) {
-            let len = (self.size - start).min(settings.part_size as u64);
-            let permit =
-                if self.in_flight.is_empty() { Some(Permit::default()) } else { self.budget.try_take(len as usize) };
-            let Some(permit) = permit else { break };
-
-            // The read is spawned because its timeout runs whether or not the reader is polled.
-            let object = self.object.clone();
-            let size = self.size;
-            let buffer = self.pool.take(len as usize);
-            let read = async move { object.read_range(size, start..start + len, buffer).await };
-            self.in_flight.push_back((AbortOnDropHandle::new(tokio::spawn(read.in_current_span())), permit));
-            self.next = Some(start + len).filter(|next| *next < size);
-        }
-    }
 }

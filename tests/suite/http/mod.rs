@@ -2,6 +2,7 @@
 
 mod credentials;
 mod hedging;
+mod ranges;
 mod refusals;
 
 use std::sync::Arc;
