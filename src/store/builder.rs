@@ -147,7 +147,7 @@ impl PayloadStoreBuilder {
     /// 8.
     ///
     /// A download from S3, Azure or Google Cloud requests up to half as many ranges again, to hide the store's delay.
-    /// Their responses are not read until a buffer is free.
+    /// Their responses wait in the kernel's socket buffers until they are read.
     pub fn parts_in_flight(mut self, parts: usize) -> Self {
         self.parts_in_flight = parts;
         self

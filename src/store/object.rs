@@ -78,7 +78,10 @@ impl Object {
                 Ok(response) => match self.append_body(response, range.clone(), &mut buffer).await {
                     Ok(()) => return Ok(buffer),
                     // A store may hang up on a response that nobody reads, so this is not a failed attempt.
-                    Err(_) => retry = self.settings.timeouts.retry(Direction::Consume),
+                    Err(error) => {
+                        tracing::debug!(%error, "a response was lost while it waited for a buffer");
+                        retry = self.settings.timeouts.retry(Direction::Consume);
+                    }
                 },
                 Err(error) => retry.pause_after(error).await?,
             }

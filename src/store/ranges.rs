@@ -1,7 +1,7 @@
 //! Reads several ranges of an object at once, and yields them in order.
 //!
 //! A range needs its buffer only once the store has responded. So a few more ranges are requested early, and their
-//! responses wait on the connection until a buffer is free. That hides the store's delay without more buffers.
+//! responses wait in their sockets until a buffer is free. That hides the store's delay.
 
 use std::collections::VecDeque;
 use std::ops::Range;
