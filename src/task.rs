@@ -1,9 +1,16 @@
-//! Helpers for blocking work and timeouts.
+//! Helpers for tasks, blocking work and timeouts.
 
 use rdkafka::util::Timeout;
 use tokio::task::JoinError;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::{Error, ErrorKind, Result};
+
+/// Spawns a task in the current span. Dropping the handle aborts the task.
+pub(crate) fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(tokio::spawn(work.in_current_span()))
+}
 
 /// Runs heavy or blocking work on tokio's blocking pool. It starts at once, even if the future is never polled.
 pub(crate) fn blocking<T, F>(work: F) -> impl Future<Output = Result<T>> + use<T, F>

@@ -9,7 +9,6 @@ use futures::stream::{self, BoxStream};
 use object_store::path::Path;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
 use super::address::Address;
 use super::name::{ObjectId, is_collectable};
@@ -228,7 +227,7 @@ impl PayloadStore {
                     let _slot = slots.acquire().await;
                     store.execute(work).await
                 };
-                Ok(Started::Transferring(AbortOnDropHandle::new(tokio::spawn(transfer.in_current_span())), permit))
+                Ok(Started::Transferring(task::spawn(transfer), permit))
             }
         };
         let finish = |started: Result<Started>| async move {

@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
 use super::chunk::{Chunk, Pool};
 use super::object::{EarlyRequest, Object};
@@ -51,7 +50,8 @@ impl Ranges {
 
             let (object, size) = (self.object.clone(), self.size);
             let (request, buffer) = (self.early.pop_front(), self.pool.take(len));
-            let read = spawn(async move { object.read_range(size, range, request, buffer).await });
+            // The read is spawned because its timeout runs whether or not the reader is polled.
+            let read = task::spawn(async move { object.read_range(size, range, request, buffer).await });
             self.in_flight.push_back((read, permit));
             self.next += 1;
         }
@@ -64,7 +64,7 @@ impl Ranges {
             && let Some(range) = self.range(self.next + self.early.len() as u64)
         {
             let (object, size) = (self.object.clone(), self.size);
-            self.early.push_back(spawn(async move { object.request_range(size, range).await }));
+            self.early.push_back(task::spawn(async move { object.request_range(size, range).await }));
         }
     }
 
@@ -74,9 +74,4 @@ impl Ranges {
         let start = index.checked_mul(len).filter(|start| *start < self.size || index == 0)?;
         Some(start..start.saturating_add(len).min(self.size))
     }
-}
-
-/// Each request is a task, because its timeout runs whether or not the reader is polled.
-fn spawn<T: Send + 'static>(request: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
-    AbortOnDropHandle::new(tokio::spawn(request.in_current_span()))
 }

@@ -24,7 +24,7 @@ pub(super) async fn write_file(client: &Client, path: &Path, payload: PutPayload
     for bytes in payload {
         file.write_bytes(bytes).await?;
     }
-    close(file, || is_whole(client, &temporary, len)).await?;
+    close(file, client, &temporary, len).await?;
     client.rename(&temporary, &path, true).await
 }
 
@@ -36,11 +36,11 @@ fn temporary_name(path: &str) -> String {
 }
 
 /// Closes a file, and asks the NameNode again as soon as it has the report.
-async fn close<F: Future<Output = bool>>(mut file: FileWriter, is_whole: impl Fn() -> F) -> Result<()> {
+async fn close(mut file: FileWriter, client: &Client, path: &str, len: usize) -> Result<()> {
     let until_whole = async {
         let mut pause = FIRST_PAUSE;
         sleep(pause).await;
-        while !is_whole().await {
+        while !is_whole(client, path, len).await {
             pause = pause.saturating_mul(2);
             sleep(pause).await;
         }
@@ -53,7 +53,9 @@ async fn close<F: Future<Output = bool>>(mut file: FileWriter, is_whole: impl Fn
     }
     match file.close().await {
         // The first request has closed the file, and only its response was late.
-        Err(HdfsError::RPCError(exception, _)) if exception == LEASE_EXPIRED && is_whole().await => Ok(()),
+        Err(HdfsError::RPCError(exception, _)) if exception == LEASE_EXPIRED && is_whole(client, path, len).await => {
+            Ok(())
+        }
         closed => closed,
     }
 }
