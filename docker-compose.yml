@@ -1,4 +1,5 @@
 # Kafka and S3 for development, on the ports of scripts/services. Add HDFS with `--profile hdfs`.
+# `--profile gateway` builds the command, and runs a gateway to both at 127.0.0.1:19000.
 #
 #   docker compose up --detach --wait
 #   export AWS_ENDPOINT=http://127.0.0.1:8333 AWS_ACCESS_KEY_ID=claim-check AWS_SECRET_ACCESS_KEY=claim-check-secret
@@ -66,6 +67,26 @@ services:
           wget -q -O /dev/null http://127.0.0.1:8333/healthz &&
           (echo s3.bucket.list | weed shell -master=127.0.0.1:9333 | grep -q claim-check ||
           { echo s3.bucket.create -name claim-check | weed shell -master=127.0.0.1:9333; false; })
+
+  gateway:
+    build: .
+    profiles: [gateway]
+    # Kafka advertises the host's loopback. Docker Desktop needs host networking switched on.
+    network_mode: host
+    command: [gateway]
+    environment:
+      CLAIM_CHECK_BROKERS: 127.0.0.1:9092
+      CLAIM_CHECK_STORE: s3://claim-check/payloads
+      CLAIM_CHECK_METRICS: 127.0.0.1:9404
+      AWS_ENDPOINT: http://127.0.0.1:8333
+      AWS_ACCESS_KEY_ID: claim-check
+      AWS_SECRET_ACCESS_KEY: claim-check-secret
+    stop_grace_period: 30s
+    depends_on:
+      kafka:
+        condition: service_healthy
+      s3:
+        condition: service_healthy
 
   namenode:
     <<: *hadoop

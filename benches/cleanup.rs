@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 use kafka_claim_check::cleanup::{Gc, Progress};
 use kafka_claim_check::{Cluster, PayloadStore, Reference};
 use parking_lot::Mutex;
+use rdkafka::Offset;
 use rdkafka::admin::AdminOptions;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedHeaders;
 use rdkafka::util::Timeout;
-use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -26,7 +26,7 @@ use support::kafka::{Settings, Topic};
 use support::{output_of, payload};
 
 const ROUNDS: usize = 5;
-const MANY_TOPICS: usize = 200;
+const REFERENCES_PER_TOPIC: usize = 1_000;
 
 /// The scanner's own settings.
 const CLIENT: Settings = &[
@@ -49,14 +49,20 @@ struct Sample {
 #[tokio::main]
 async fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    if let [role, queue, brokers, topic, folder, count] = &words[..] {
-        let topic = Topic { name: topic.clone(), brokers: brokers.clone(), partitions: 1, mock: None };
+    if let [role, queue, brokers, topic, partitions, folder, count] = &words[..] {
+        let topic = Topic {
+            name: topic.clone(),
+            brokers: brokers.clone(),
+            partitions: partitions.parse().unwrap(),
+            mock: None,
+        };
         let settings = if queue == "short" { SHORT_QUEUE } else { &[] };
         return play(role, &topic, settings, folder, count.parse().unwrap()).await;
     }
     if !words.iter().any(|word| word == "--services") {
         return println!("The cleanup benchmark needs Kafka: pass --services.");
     }
+    plain_records().await;
     many_topics().await;
     one_topic().await;
 }
@@ -91,44 +97,74 @@ async fn one_topic() {
     }
 }
 
-/// The same number of references in one topic and in many. Each topic has an orphan, so each run waits and deletes.
-async fn many_topics() {
-    let mut sides = Vec::new();
-    for topics in [1, MANY_TOPICS] {
-        let (folder, mut all) = (tempfile::tempdir().unwrap(), Vec::new());
-        for _ in 0..topics {
-            let topic = Topic::real(1, &[]).await;
-            fill(&topic, folder.path().to_str().unwrap(), MANY_TOPICS * 1_000 / topics).await;
-            all.push(topic);
+/// Most records of a cluster hold no reference.
+async fn plain_records() {
+    const COUNT: usize = 500_000;
+    println!("| Records of 1 KiB | Scan rate to a bare consumer's |\n| --- | --- |");
+    let event = |n: usize| {
+        let item = |k| serde_json::json!({ "sku": format!("sku-{}", n + k), "name": "Cordless drill, 18 V", "price": n % 997 });
+        let items = Vec::from_iter((0..17).map(item));
+        serde_json::json!({ "order": uuid::Uuid::now_v7().to_string(), "items": items }).to_string().into()
+    };
+    let values: [(&str, &dyn Fn(usize) -> bytes::Bytes); 2] =
+        [("JSON", &event), ("Random bytes", &|n| payload(n as u64, 1_024))];
+    for (name, value) in values {
+        let (topic, folder) = (Topic::real(4, &[]).await, tempfile::tempdir().unwrap());
+        let producer = topic.producer(&PayloadStore::in_memory(), &[]).build().unwrap();
+        for n in 0..COUNT {
+            producer.enqueue(topic.record().payload(&value(n)[..])).await.map(drop).unwrap();
         }
-        sides.push((folder, all));
+        producer.flush(Timeout::Never).await.unwrap();
+        let seconds =
+            async |role| sample(role, "default", &topic, folder.path().to_str().unwrap(), COUNT).await.scan_seconds;
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            rounds.push(seconds("bare").await / seconds("gc").await);
+        }
+        let (ratio, lowest, highest) = spread(rounds.into_iter());
+        println!("| {name} | {ratio:.2}x ({lowest:.2}-{highest:.2}) |");
+        topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap();
     }
-    let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
-        rounds.push([collect(&sides[0]).await, collect(&sides[1]).await]);
+    println!();
+}
+
+/// Each topic has an orphan, so each run waits and deletes.
+async fn many_topics() {
+    println!("| Topics of 1,000 references | Whole run | To the smallest |\n| --- | --- | --- |");
+    let (folder, mut topics, mut smallest) = (tempfile::tempdir().unwrap(), Vec::new(), None);
+    for count in [20, 200] {
+        while topics.len() < count {
+            let topic = Topic::real(1, &[]).await;
+            fill(&topic, folder.path().to_str().unwrap(), REFERENCES_PER_TOPIC).await;
+            topics.push(topic);
+        }
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            rounds.push(collect(&folder, &topics).await);
+        }
+        let (seconds, lowest, highest) = spread(rounds.into_iter());
+        println!(
+            "| {count} | {seconds:.2} s ({lowest:.2}-{highest:.2}) | {:.1}x |",
+            seconds / *smallest.get_or_insert(seconds)
+        );
     }
-    let (ratio, lowest, highest) = spread(rounds.iter().map(|[one, many]| many / one));
-    let [one, many] = [0, 1].map(|side| spread(rounds.iter().map(|round| round[side])).0);
-    println!("| One topic of 200,000 | 200 topics of 1,000 | Ratio |\n| --- | --- | --- |");
-    println!("| {one:.2} s | {many:.2} s | {ratio:.2}x ({lowest:.2}-{highest:.2}) |\n");
-    for (_, topics) in &sides {
-        let names: Vec<_> = topics.iter().map(|topic| topic.name.as_str()).collect();
-        topics[0].admin().delete_topics(&names, &AdminOptions::new()).await.unwrap();
-    }
+    println!();
+    let names = Vec::from_iter(topics.iter().map(|topic| topic.name.as_str()));
+    topics[0].admin().delete_topics(&names, &AdminOptions::new()).await.unwrap();
 }
 
 /// The seconds that `gc --all-topics --delete` takes. Its one wait is counted, and set to nothing.
-async fn collect((folder, topics): &(TempDir, Vec<Topic>)) -> f64 {
+async fn collect(folder: &TempDir, topics: &[Topic]) -> f64 {
     let store = PayloadStore::from_url(folder.path().to_str().unwrap()).unwrap();
     for topic in topics {
         store.offload(&topic.name, payload(0, 1)).await.unwrap();
     }
     let (waits, started) = (Arc::new(Mutex::new(0)), Instant::now());
     let counted = waits.clone();
-    let gc = Gc::all_topics().delete(true).no_copies(true).grace(Duration::ZERO).settle(Duration::ZERO);
+    let gc = Gc::all_topics().delete(true).adopt(true).grace(Duration::ZERO).settle(Duration::ZERO);
     let gc = gc.on_progress(move |progress| *counted.lock() += u32::from(matches!(progress, Progress::Settling(_))));
     let collected = gc.run(&Cluster::connect(&topics[0].config(&[])).await.unwrap(), &store).await.unwrap();
-    assert_eq!((collected.referenced.count, *waits.lock()), (MANY_TOPICS as u64 * 1_000, 1));
+    assert_eq!((collected.referenced.count, *waits.lock()), ((topics.len() * REFERENCES_PER_TOPIC) as u64, 1));
     assert!(collected.garbage.count >= topics.len() as u64);
     started.elapsed().as_secs_f64()
 }
@@ -161,7 +197,16 @@ async fn fill(topic: &Topic, folder: &str, count: usize) {
 
 async fn sample(role: &str, queue: &str, topic: &Topic, folder: &str, count: usize) -> Sample {
     let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
-    let printed = output_of(child.args([role, queue, &topic.brokers, &topic.name, folder, &count.to_string()])).await;
+    let printed = output_of(child.args([
+        role,
+        queue,
+        &topic.brokers,
+        &topic.name,
+        &topic.partitions.to_string(),
+        folder,
+        &count.to_string(),
+    ]))
+    .await;
     serde_json::from_slice(&printed).unwrap()
 }
 
@@ -180,12 +225,12 @@ async fn play(role: &str, topic: &Topic, settings: Settings<'_>, folder: &str, c
 async fn gc(topic: &Topic, settings: Settings<'_>, folder: &str, count: u64) -> Duration {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let times = reports.clone();
-    let gc = Gc::new(&topic.name).on_progress(move |progress| {
+    let gc = Gc::new(&topic.name).no_copies(true).adopt(true).on_progress(move |progress| {
         times.lock().extend(matches!(progress, Progress::Scanned(_)).then(Instant::now));
     });
     let cluster = Cluster::connect(&topic.config(settings)).await.unwrap();
     let collected = gc.run(&cluster, &PayloadStore::from_url(folder).unwrap()).await.unwrap();
-    assert_eq!(collected.referenced.count, count);
+    assert!(collected.records == count && [0, count].contains(&collected.referenced.count));
     let times = reports.lock();
     // The last report comes up to a stride before the end.
     (times[times.len() - 1] - times[0]).mul_f64(times.len() as f64 / (times.len() - 1) as f64)
@@ -194,9 +239,9 @@ async fn gc(topic: &Topic, settings: Settings<'_>, folder: &str, count: u64) -> 
 fn bare(topic: &Topic, settings: Settings<'_>, count: u64) -> Duration {
     let consumer: BaseConsumer = topic.group_config(&[CLIENT, settings].concat()).create().unwrap();
     consumer.assign(&topic.all_partitions(Offset::Beginning)).unwrap();
-    let mut records = consumer.iter().map(|record| record.unwrap().offset());
+    let mut records = consumer.iter().map(Result::unwrap);
     records.next();
     let started = Instant::now();
-    assert!(records.any(|offset| offset as u64 + 1 == count));
+    assert_eq!(records.take(count as usize - 1).count() as u64, count - 1);
     started.elapsed()
 }

@@ -1,6 +1,7 @@
 //! Peak resident memory, each side in a process of its own. It reads `/proc`, so it needs Linux.
 //!
 //! With no arguments it uses the embedded broker and the filesystem. `--services` uses Kafka and every store.
+//! Add `Gateway` to measure only that.
 
 #[path = "../tests/common/resident.rs"]
 mod resident;
@@ -30,6 +31,16 @@ async fn main() {
         return play(role, &topic, url, file).await;
     }
     let services = words.iter().any(|word| word == "--services");
+    #[cfg(feature = "cli")]
+    if services {
+        for clients in [20, 200] {
+            let peak = gateway_peak(clients).await;
+            println!("The gateway, with {clients} clients that each move records of 10 MiB: {peak} MiB.\n");
+        }
+    }
+    if words.iter().any(|word| word == "Gateway") {
+        return;
+    }
     let topic = async || if services { Topic::real(1, &[]).await } else { Topic::embedded(1) };
     let mut places = vec![("filesystem", Place::filesystem(), 4_096)];
     if services {
@@ -60,6 +71,33 @@ async fn main() {
     println!(
         "\nA slow reader behind 10,000 payloads of 2 MiB: {slow} MiB, with a budget of 128. One that downloads none: {idle} MiB."
     );
+}
+
+/// Half of the clients produce and half consume, all at once, each pair on a partition of its own.
+#[cfg(feature = "cli")]
+async fn gateway_peak(clients: i32) -> u64 {
+    use rdkafka::consumer::{Consumer, StreamConsumer};
+    use rdkafka::producer::FutureProducer;
+
+    let (topic, place, bytes) = (Topic::real(clients / 2, &[]).await, Place::filesystem(), payload(0, 10 * MIB));
+    let gateway = support::gateway::Process::start(&format!("-b {} {}", topic.brokers, place.arguments())).await;
+    let topic = topic.through(gateway.address);
+    let pair = async |partition| {
+        let producer: FutureProducer = topic.config(&[("message.max.bytes", "11000000")]).create().unwrap();
+        let consumer: StreamConsumer = topic.group_config(&[("fetch.wait.max.ms", "500")]).create().unwrap();
+        let mut own = rdkafka::TopicPartitionList::new();
+        own.add_partition_offset(&topic.name, partition, rdkafka::Offset::Beginning).unwrap();
+        consumer.assign(&own).unwrap();
+        let send = || producer.send(topic.record().partition(partition).payload(&bytes[..]), Timeout::Never);
+        let receive = async || assert!(consumer.recv().await.unwrap().payload() == Some(&bytes));
+        let records = 600 / clients;
+        tokio::join!(
+            futures::stream::iter(0..records).for_each(async |_| _ = send().await.unwrap()),
+            futures::stream::iter(0..records).for_each(async |_| receive().await),
+        );
+    };
+    futures::future::join_all((0..clients / 2).map(pair)).await;
+    resident::kib(gateway.child.id().unwrap(), "VmHWM").unwrap() / 1024
 }
 
 /// Checks that the file comes back whole, and gives the two peaks.

@@ -124,6 +124,11 @@ impl Error {
         Self::caused_by(ErrorKind::Io, message, source)
     }
 
+    /// Returns the error that a payload's reader has wrapped, or else an [`Io`](ErrorKind::Io) error.
+    pub(crate) fn from_io(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::io("an I/O operation failed", error))
+    }
+
     pub(crate) fn needs_feature(what: &str, feature: &str) -> Self {
         Self::new(ErrorKind::Unsupported, format!("{what} needs kafka-claim-check's Cargo feature `{feature}`"))
     }

@@ -26,6 +26,7 @@ macro_rules! link_definitions {
 macro_rules! readme_links {
     () => {
         crate::manual::link_definitions!(
+            "CHANGELOG.md",
             "CONTRIBUTING.md",
             "docs/architecture.md",
             "docs/bakdata.md",
@@ -33,6 +34,7 @@ macro_rules! readme_links {
             "docs/cli.md",
             "docs/encodings.md",
             "docs/format.md",
+            "docs/gateway.md",
             "docs/getting-started.md",
             "docs/guarantees.md",
             "docs/java.md",

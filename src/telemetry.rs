@@ -91,6 +91,31 @@ pub(crate) fn partition(group: &str, topic: &str, partition: i32, gauges: Partit
     }
 }
 
+/// Shows the offset at which a partition of the gateway stands still, and for how long it has.
+#[cfg(feature = "_gateway")]
+pub(crate) fn blocked(topic: &str, partition: i32, at: Option<(i64, Duration)>) {
+    #[cfg(feature = "metrics")]
+    {
+        let labels = [("topic", topic.to_owned()), ("partition", partition.to_string())];
+        let (offset, time) = at.unwrap_or((-1, Duration::ZERO));
+        metrics::gauge!("claim_check_gateway_blocked_offset", &labels).set(offset as f64);
+        metrics::gauge!("claim_check_gateway_blocked_seconds", &labels).set(time);
+    }
+}
+
+/// Counts a connection that the gateway has closed for a reason of its own.
+#[cfg(feature = "_gateway")]
+pub(crate) fn connection_closed(kind: ErrorKind) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("claim_check_gateway_closed_connections_total", "kind" => format!("{kind:?}")).increment(1);
+}
+
+#[cfg(feature = "_gateway")]
+pub(crate) fn connections(change: f64) {
+    #[cfg(feature = "metrics")]
+    metrics::gauge!("claim_check_gateway_connections").increment(change);
+}
+
 /// Records the duration of a whole payload's upload or download.
 pub(crate) fn transferred(direction: Direction, started: Instant) {
     #[cfg(feature = "metrics")]

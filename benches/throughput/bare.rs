@@ -90,7 +90,12 @@ pub async fn read_in_ranges(place: &Place, object: &ObjectMeta, at_once: usize, 
 
 /// Connected, and with the producer id that idempotence needs.
 pub async fn producer(topic: &Topic) -> FutureProducer {
-    let producer: FutureProducer = topic.config(&[("enable.idempotence", "true")]).create().unwrap();
+    producer_with(topic, &[]).await
+}
+
+pub async fn producer_with(topic: &Topic, settings: Settings<'_>) -> FutureProducer {
+    let producer: FutureProducer =
+        topic.config(&[&[("enable.idempotence", "true")], settings].concat()).create().unwrap();
     producer.client().fetch_watermarks(&topic.name, 0, WAIT).unwrap();
     tokio::time::sleep(std::time::Duration::from_millis(600)).await;
     producer

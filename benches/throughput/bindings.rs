@@ -35,10 +35,10 @@ impl Lab {
 
         let sides = [Side(ours("serde"), 24, 24), bakdata];
         self.versus(["Java, 2 MiB, our Serde", "bakdata's serde"], [1.0, 1.0], PAYLOAD, sides, &place()).await;
-        let sides = [Side(ours("batch"), WRITES, READS), bakdata];
-        self.versus(["Java, 2 MiB, batch calls", "bakdata's serde"], [4.0, 8.0], PAYLOAD, sides, &place()).await;
-        let sides = ["serde", "plain"].map(|how| Side(ours(how), 150_000, 600_000));
-        self.versus(["Java, 1 KiB, our Serde", "the bare delegate"], [0.95, 0.95], KIB, sides, &place()).await;
+        let sides = [Side(ours("clients"), WRITES, READS), bakdata];
+        self.versus(["Java, 2 MiB, our clients", "bakdata's serde"], [4.0, 8.0], PAYLOAD, sides, &place()).await;
+        let sides = ["clients", "plain"].map(|how| Side(ours(how), 150_000, 600_000));
+        self.versus(["Java, 1 KiB, our clients", "Kafka's clients"], [0.9, 0.9], KIB, sides, &place()).await;
     }
 
     pub async fn python(&mut self, place: impl Fn() -> Place) {

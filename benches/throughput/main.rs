@@ -6,7 +6,8 @@
 
 mod bare;
 mod bindings;
-mod late;
+#[cfg(feature = "cli")]
+mod gateway;
 mod ours;
 #[path = "../../tests/common/peer.rs"]
 mod peer;
@@ -18,6 +19,7 @@ mod small;
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
 mod table;
+mod tail_latency;
 
 use std::time::Duration;
 
@@ -79,7 +81,9 @@ async fn main() {
         }
         lab.batches(|| Place::s3_at(relay)).await;
         lab.copy(|| Place::s3_at(relay)).await;
-        lab.late_answers().await;
+        lab.tail_latency().await;
+        #[cfg(feature = "cli")]
+        lab.gateway(|| Place::s3_at(relay)).await;
         if flags.iter().any(|flag| flag == "--bindings") {
             lab.java(|| Place::s3_at(relay)).await;
             lab.python(|| Place::s3_at(relay)).await;
@@ -215,14 +219,7 @@ impl Lab {
 
     #[cfg(all(feature = "zstd", feature = "encryption"))]
     async fn encodings(&mut self) {
-        let line = |word: &[u8]| {
-            format!(
-                "{{\"sensor\":{},\"reading\":{},\"status\":\"ok\"}}\n",
-                word[0],
-                u16::from_le_bytes([word[1], word[2]])
-            )
-        };
-        let json = Bytes::from(self.bytes.chunks_exact(3).map(line).collect::<String>()).slice(..PAYLOAD);
+        let json = json_lines(&self.bytes);
         for (name, bytes, sha256, compress, encrypt) in [
             ("SHA-256", &self.bytes, true, false, false),
             ("zstd, on video", &self.bytes, false, true, false),
@@ -249,6 +246,15 @@ impl Lab {
             );
         }
     }
+}
+
+/// Text that compresses as logs do, made from random bytes.
+#[cfg(all(feature = "zstd", feature = "encryption"))]
+fn json_lines(random: &[u8]) -> Bytes {
+    let line = |word: &[u8]| {
+        format!("{{\"sensor\":{},\"reading\":{},\"status\":\"ok\"}}\n", word[0], u16::from_le_bytes([word[1], word[2]]))
+    };
+    Bytes::from(random.chunks_exact(3).map(line).collect::<String>()).slice(..PAYLOAD)
 }
 
 /// Without the SDK's own checksums, which is the peer's fastest setting.

@@ -127,7 +127,7 @@ fn beginnings(names: &[String]) -> TopicPartitionList {
     list
 }
 
-async fn delete(topic: &Topic, names: &[String]) {
+pub async fn delete(topic: &Topic, names: &[String]) {
     let names = Vec::from_iter(names.iter().map(String::as_str));
     topic.admin().delete_topics(&names, &AdminOptions::new()).await.unwrap();
 }

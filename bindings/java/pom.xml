@@ -16,6 +16,8 @@
     <native.folder>${cargo.target}/release</native.folder>
     <!-- To run the tests that need servers too: -Dtests.excluded=none -->
     <tests.excluded>servers</tests.excluded>
+    <!-- A test's tag can name the first release of Kafka that it needs, or the first that it cannot run on. -->
+    <tests.unsuited>before-4.0</tests.unsuited>
   </properties>
 
   <dependencies>
@@ -31,6 +33,10 @@
       <groupId>org.apache.kafka</groupId><artifactId>connect-api</artifactId><version>${kafka.version}</version>
       <scope>provided</scope>
     </dependency>
+    <dependency>
+      <groupId>org.springframework.kafka</groupId><artifactId>spring-kafka</artifactId><version>3.3.10</version>
+      <scope>provided</scope>
+    </dependency>
     <!-- kafka-clients brings it. -->
     <dependency>
       <groupId>org.slf4j</groupId><artifactId>slf4j-api</artifactId><version>2.0.20</version>
@@ -43,6 +49,20 @@
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>${kafka.version}</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId><artifactId>flink-connector-kafka</artifactId><version>3.4.0-1.20</version>
+      <scope>test</scope>
+      <!-- Connect needs a newer one. -->
+      <exclusions><exclusion><groupId>com.fasterxml.jackson.core</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId><artifactId>flink-connector-base</artifactId><version>1.20.1</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId><artifactId>flink-clients</artifactId><version>1.20.1</version>
       <scope>test</scope>
     </dependency>
     <dependency>
@@ -107,10 +127,15 @@
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId><version>3.6.1</version>
         <configuration>
-          <excludedGroups>${tests.excluded}</excludedGroups>
+          <excludedGroups>${tests.excluded},${tests.unsuited}</excludedGroups>
           <redirectTestOutputToFile>true</redirectTestOutputToFile>
           <systemPropertyVariables>
             <junit.jupiter.execution.timeout.default>150 s</junit.jupiter.execution.timeout.default>
+            <!-- Most tests wait rather than compute. -->
+            <junit.jupiter.execution.parallel.enabled>true</junit.jupiter.execution.parallel.enabled>
+            <junit.jupiter.execution.parallel.mode.classes.default>concurrent</junit.jupiter.execution.parallel.mode.classes.default>
+            <junit.jupiter.execution.parallel.config.strategy>fixed</junit.jupiter.execution.parallel.config.strategy>
+            <junit.jupiter.execution.parallel.config.fixed.parallelism>4</junit.jupiter.execution.parallel.config.fixed.parallelism>
             <org.slf4j.simpleLogger.defaultLogLevel>warn</org.slf4j.simpleLogger.defaultLogLevel>
           </systemPropertyVariables>
         </configuration>
@@ -127,4 +152,30 @@
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <!-- Runs the tests on another release of Kafka than the one that the jar is compiled for. scripts/check-jar uses it. -->
+    <profile>
+      <id>older-kafka</id>
+      <activation><property><name>kafka.older</name></property></activation>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-surefire-plugin</artifactId>
+            <configuration>
+              <classpathDependencyExcludes>org.apache.kafka:*,org.rocksdb:*</classpathDependencyExcludes>
+              <additionalClasspathDependencies>
+                <dependency>
+                  <groupId>org.apache.kafka</groupId><artifactId>kafka-streams-test-utils</artifactId><version>${kafka.older}</version>
+                </dependency>
+                <dependency>
+                  <groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>${kafka.older}</version>
+                </dependency>
+              </additionalClasspathDependencies>
+            </configuration>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

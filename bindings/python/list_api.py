@@ -6,11 +6,17 @@ Each parameter has a line of its own, so that a new optional parameter adds a li
 import inspect
 
 import kafka_claim_check
-from kafka_claim_check import _native, aio
+from kafka_claim_check import _native, aio, prometheus
 
 PROTOCOLS = {f"__{name}__" for name in ("enter", "exit", "iter", "next", "aenter", "aexit", "aiter", "anext", "len")}
 # Only the package creates these, so their constructors are not public.
-RETURNED_ONLY = (kafka_claim_check.Delivered, kafka_claim_check.Message, aio.Reader, _native.Unresolved)
+RETURNED_ONLY = (
+    kafka_claim_check.ClusterMetadata,
+    kafka_claim_check.Delivered,
+    kafka_claim_check.Message,
+    aio.Reader,
+    _native.Unresolved,
+)
 
 
 def parameters(name, function):
@@ -36,7 +42,9 @@ def members(name, kind):
 
 
 def describe(name, item):
-    if not inspect.isclass(item):
+    if inspect.isfunction(item):
+        yield f"{name} function"
+    elif not inspect.isclass(item):
         yield f"{name} = {item!r}"
     elif issubclass(item, Exception):
         yield f"{name} exception, extends {item.__base__.__name__}"
@@ -50,7 +58,9 @@ def describe(name, item):
 
 
 items = {
-    f"{module.__name__}.{name}": getattr(module, name) for module in (kafka_claim_check, aio) for name in module.__all__
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (kafka_claim_check, aio, prometheus)
+    for name in module.__all__
 }
 items["kafka_claim_check.ClaimCheckError.record"] = _native.Unresolved
 print(*sorted(line for name, item in items.items() for line in describe(name, item)), sep="\n")

@@ -2,16 +2,12 @@
 
 use std::ffi::CStr;
 
-use rdkafka::Message;
-use rdkafka::message::{Header, OwnedHeaders};
 use url::Url;
 
-use super::Bakdata;
-use super::codec::Codec;
-use crate::format::Contents;
-use crate::kafka::framing::header_size;
-use crate::kafka::headers;
-use crate::reference::parse_uri;
+use super::{Bakdata, codec};
+use crate::claim::{Decoder, RecordHeaders, Wrapped};
+use crate::wire::parse_uri;
+use crate::wire::sizes::header_size;
 use crate::{Error, ErrorKind, Result};
 
 const INLINE: u8 = 0;
@@ -25,29 +21,29 @@ const CODECS: [&CStr; 2] = [c"__large.message.backed.compression", c"__large.mes
 /// S3 allows a key of 1,024 bytes.
 const MAX_URI_LEN: usize = 4 << 10;
 
-/// Where the bytes of a key or a value are.
+/// What the flag says of a key or a value.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Field<Location = Url> {
+pub(super) enum Flagged {
     Plain,
     AfterFlagByte,
-    Stored(Location),
+    Stored(Url),
 }
 
 impl Bakdata {
-    /// Parses a record's key and value, and the compression codec of whichever is stored.
+    /// Parses a record's key and value, and the decoder of whichever is stored.
     pub(super) fn parse(
         &self,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        all: Option<&OwnedHeaders>,
-    ) -> Result<(Field, Field, Option<Codec>)> {
-        let header = |name: &CStr| headers::last(all?, name);
+        headers: &dyn RecordHeaders,
+    ) -> Result<(Flagged, Flagged, Option<Decoder>)> {
+        let header = |name: &CStr| headers.last(name);
         let key = parse_field(key, header(KEY_FLAG), self.keys && !self.accept_no_headers);
         let key = key.map_err(|error| error.context("the key is not in the bakdata format"))?;
         let value = parse_field(value, header(VALUE_FLAG), !self.accept_no_headers);
         let value = value.map_err(|error| error.context("the value is not in the bakdata format"))?;
-        let codec = CODECS.into_iter().find_map(header).map(Codec::from_id).transpose()?.flatten();
-        Ok((key, value, codec))
+        let decoder = CODECS.into_iter().find_map(header).map(codec::decoder).transpose()?.flatten();
+        Ok((key, value, decoder))
     }
 
     /// Adds the format's flags to a record. `uri` is the value's object, if the value is stored.
@@ -56,15 +52,14 @@ impl Bakdata {
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         uri: Option<&str>,
-        all: Option<OwnedHeaders>,
-    ) -> Contents {
-        let mut headers = without_flags(all);
+        headers: &mut dyn RecordHeaders,
+    ) -> Wrapped {
+        remove_flags(headers);
         let mut frame = |name: &CStr, flag: u8, bytes: &[u8]| {
             if !self.use_headers {
                 return [&[flag], bytes].concat();
             }
-            let header = Header { key: &name.to_string_lossy(), value: Some(&[flag]) };
-            headers = Some(headers.take().unwrap_or_default().insert(header));
+            headers.append(name, &[flag]);
             bytes.to_vec()
         };
         let key = key.map(|key| if self.keys { frame(KEY_FLAG, INLINE, key) } else { key.to_vec() });
@@ -72,7 +67,7 @@ impl Bakdata {
             Some(uri) => Some(frame(VALUE_FLAG, BACKED, rename_scheme(uri, "az://", "abs://").as_bytes())),
             None => value.map(|value| frame(VALUE_FLAG, INLINE, value)),
         };
-        Contents { key, value, headers }
+        Wrapped { key, value }
     }
 
     /// Returns the most bytes that the flags add to a record.
@@ -82,33 +77,38 @@ impl Bakdata {
     }
 }
 
-/// Returns whether a record's key or value is stored, under any of the format's options.
-pub(crate) fn is_stored(record: &impl Message) -> bool {
-    [(record.payload(), VALUE_FLAG), (record.key(), KEY_FLAG)].into_iter().any(|(bytes, flag)| {
-        let header = record.headers().and_then(|all| headers::last(all, flag));
-        matches!(parse_field(bytes, header, true), Ok(Field::Stored(_)))
-    })
+/// Returns whether a record's key or value is stored, under any of the format's options. `header` finds one by name.
+pub(crate) fn is_stored<'a>(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    header: impl Fn(&CStr) -> Option<&'a [u8]>,
+) -> bool {
+    [(value, VALUE_FLAG), (key, KEY_FLAG)]
+        .into_iter()
+        .any(|(bytes, flag)| matches!(parse_field(bytes, header(flag), true), Ok(Flagged::Stored(_))))
 }
 
-pub(super) fn without_flags(all: Option<OwnedHeaders>) -> Option<OwnedHeaders> {
-    [KEY_FLAG, VALUE_FLAG].into_iter().chain(CODECS).fold(all, headers::without)
+pub(super) fn remove_flags(headers: &mut dyn RecordHeaders) {
+    for name in [KEY_FLAG, VALUE_FLAG].into_iter().chain(CODECS) {
+        headers.remove(name);
+    }
 }
 
-pub(super) fn parse_field(bytes: Option<&[u8]>, header: Option<&[u8]>, has_flag_byte: bool) -> Result<Field> {
+pub(super) fn parse_field(bytes: Option<&[u8]>, header: Option<&[u8]>, has_flag_byte: bool) -> Result<Flagged> {
     let malformed = |why: &str| Error::new(ErrorKind::Malformed, why);
     let (flag, rest, inline) = match (bytes, header) {
-        (Some(bytes), Some(header)) => (header.first(), bytes, Field::Plain),
+        (Some(bytes), Some(header)) => (header.first(), bytes, Flagged::Plain),
         (Some(bytes), None) if has_flag_byte => {
-            (bytes.first(), bytes.get(1..).unwrap_or_default(), Field::AfterFlagByte)
+            (bytes.first(), bytes.get(1..).unwrap_or_default(), Flagged::AfterFlagByte)
         }
-        _ => return Ok(Field::Plain),
+        _ => return Ok(Flagged::Plain),
     };
     match flag.copied() {
         Some(INLINE) => Ok(inline),
         Some(BACKED) => {
             let text = str::from_utf8(rest).ok().filter(|text| text.len() <= MAX_URI_LEN);
             let uri = text.and_then(|text| parse_uri(&rename_scheme(text, "abs://", "az://")).ok());
-            uri.map(Field::Stored).ok_or_else(|| malformed("it is flagged as stored, and is not an object's URL"))
+            uri.map(Flagged::Stored).ok_or_else(|| malformed("it is flagged as stored, and is not an object's URL"))
         }
         _ => Err(malformed("its flag is neither 0 nor 1; for a topic with plain records too, set `accept_no_headers`")),
     }

@@ -2,18 +2,16 @@
 
 mod codec;
 mod framing;
-mod reader;
 
 use object_store::path::Path;
-use rdkafka::message::OwnedHeaders;
 use url::Url;
 
 pub(crate) use framing::is_stored;
-pub(crate) use reader::Reader;
 
-use crate::format::{Contents, Format};
-use crate::store::name::{ObjectId, is_collectable, topic_folder};
+use crate::claim::{Claim, Field, Format, Native, RecordHeaders, Stored, Wrapped};
+use crate::wire::names::{ObjectId, is_collectable, topic_folder};
 use crate::{Error, PayloadStore, Reference, Result};
+use framing::Flagged;
 
 /// The format of bakdata's kafka-large-message-serde, which Kafka Streams and Connect users run.
 ///
@@ -61,7 +59,7 @@ impl Bakdata {
 
 impl Format for Bakdata {
     fn check_store(&self, store: &PayloadStore) -> Result<()> {
-        check_writable(store.home().base.url(), store.settings().encodes())
+        check_writable(store.home().base.url(), store.transfers().encodes())
     }
 
     /// Also refuses an object that cleanup could delete, because cleanup does not see references in this format.
@@ -90,10 +88,38 @@ impl Format for Bakdata {
         &self,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        headers: Option<OwnedHeaders>,
+        headers: &mut dyn RecordHeaders,
         reference: Option<&Reference>,
-    ) -> Contents {
+    ) -> Wrapped {
         self.frame(key, value, reference.map(Reference::uri), headers)
+    }
+
+    /// This crate's own records are read too, so that a topic can migrate.
+    fn claim(
+        &self,
+        store: &PayloadStore,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &dyn RecordHeaders,
+    ) -> Result<Option<Claim>> {
+        let native = Native.claim(store, key, value, headers)?;
+        if native.is_some() || headers.is_marked() {
+            return Ok(native);
+        }
+        let (key, value, decoder) = self.parse(key, value, headers)?;
+        let locate = |flagged| match flagged {
+            Flagged::Plain => Ok(Field::Inline(0)),
+            Flagged::AfterFlagByte => Ok(Field::Inline(1)),
+            Flagged::Stored(uri) => {
+                store.locate(&uri).map(|object| Field::Stored(Stored::Bare(object, decoder).into()))
+            }
+        };
+        Ok(Some(Claim { key: locate(key)?, value: locate(value)? }))
+    }
+
+    fn remove_headers(&self, headers: &mut dyn RecordHeaders) {
+        Native.remove_headers(headers);
+        framing::remove_flags(headers);
     }
 }
 
@@ -117,8 +143,8 @@ pub fn fuzz(value: &[u8]) {
     let Some((&id, body)) = value.split_first() else { return };
     _ = framing::parse_field(Some(value), None, true);
     _ = framing::parse_field(Some(body), Some(&[id]), true);
-    if let Ok(Some(codec)) = codec::Codec::from_id(&[id]) {
-        let reader = codec.reader(Box::new(std::io::Cursor::new(body.to_vec())));
+    if let Ok(Some(decoder)) = codec::decoder(&[id]) {
+        let reader = decoder(Box::new(std::io::Cursor::new(body.to_vec())));
         _ = reader.and_then(|reader| std::io::copy(&mut reader.take(1 << 20), &mut std::io::sink()));
     }
 }

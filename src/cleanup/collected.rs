@@ -20,7 +20,7 @@ pub struct Collected {
     /// [`adopt`](super::Gc::adopt).
     pub foreign: Tally,
     /// The days, as `2026-12-25`, that were kept because another cluster or an earlier topic of this name may have
-    /// written them.
+    /// written them, or their writer could not know its cluster.
     pub foreign_days: BTreeSet<String>,
     /// Objects that were deleted.
     pub garbage: Tally,

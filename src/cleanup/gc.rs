@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use regex::RegexSet;
 
+use super::cluster_scan::{Copies, ScanScope};
 use super::collected::Collected;
 use super::malformed::Ignored;
-use super::mark::ScanScope;
 use super::progress::{Progress, ProgressCallback};
 use super::run::{Run, nothing_deleted};
 use super::topics::{Report, TopicSelection};
@@ -15,6 +15,9 @@ use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
 
 /// Deletes the objects in a topic's folder that no record refers to any more. It is a dry run unless
 /// [`delete`](Self::delete) is set.
+///
+/// By default it scans every topic of the cluster, and finds a reference anywhere in a value. So the copies in
+/// dead-letter topics and changelogs keep their objects.
 ///
 /// It reads references but never payloads, joins no consumer group, and can run alongside producers and consumers. At
 /// its peak it uses about 24 bytes of memory for each reference, and 24 for each object to delete.
@@ -24,7 +27,7 @@ use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
 /// # use kafka_claim_check::{Cluster, PayloadStore};
 ///
 /// # async fn example(cluster: Cluster, store: PayloadStore) -> kafka_claim_check::Result<()> {
-/// let gc = Gc::new("videos").also_scan(r"^videos\.dlq$");
+/// let gc = Gc::new("videos");
 /// println!("would free {} bytes", gc.run(&cluster, &store).await?.garbage.bytes);
 /// gc.delete(true).run(&cluster, &store).await?;
 /// # Ok(()) }
@@ -33,10 +36,11 @@ use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
 #[must_use]
 pub struct Gc {
     pub(super) topics: TopicSelection,
-    delete: bool,
+    pub(super) delete: bool,
     also_scan: Vec<String>,
     no_copies: bool,
-    pub(super) grace: Duration,
+    pub(super) other_clusters: Vec<Cluster>,
+    pub(super) grace: Option<Duration>,
     pub(super) settle: Duration,
     ignored: Ignored,
     pub(super) adopt: bool,
@@ -45,6 +49,9 @@ pub struct Gc {
 }
 
 impl Gc {
+    /// The default of [`grace`](Self::grace).
+    pub const DEFAULT_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+
     /// Creates a run for the objects that were offloaded to `topic`.
     pub fn new(topic: impl Into<String>) -> Self {
         Self { topics: TopicSelection::default(), ..Self::all_topics() }.topic(topic)
@@ -57,7 +64,8 @@ impl Gc {
             delete: false,
             also_scan: Vec::new(),
             no_copies: false,
-            grace: Duration::from_secs(24 * 60 * 60),
+            other_clusters: Vec::new(),
+            grace: None,
             settle: Duration::from_secs(5 * 60),
             ignored: Ignored::default(),
             adopt: false,
@@ -72,14 +80,13 @@ impl Gc {
         self
     }
 
-    /// Deletes the garbage instead of only counting it. This requires [`also_scan`](Self::also_scan) or
-    /// [`no_copies`](Self::no_copies).
+    /// Deletes the garbage instead of only counting it.
     pub fn delete(self, delete: bool) -> Self {
         Self { delete, ..self }
     }
 
-    /// Also scans the topics that match a regular expression, such as dead-letter and retry topics, and keeps the
-    /// objects that their records refer to.
+    /// Narrows the scan to the collected topics and those that match a regular expression, such as dead-letter and
+    /// retry topics. **A reference in any other topic does not keep its object.**
     ///
     /// The pattern may match anywhere in a name, and is applied only to topics that this user may describe. Call it
     /// again to add more patterns. A pattern that matches no topic is an error. If its topic does not exist yet, write
@@ -89,19 +96,28 @@ impl Gc {
         self
     }
 
-    /// Declares that references are never copied from one topic to another.
+    /// Narrows the scan to the collected topics, by declaring that references are never copied from one to another.
     ///
     /// A topic that cannot be scanned completely then stops only the collection of its own folder.
     pub fn no_copies(self, no_copies: bool) -> Self {
         Self { no_copies, ..self }
     }
 
+    /// Also scans every topic of another cluster, such as the target of a mirror, and keeps the objects that its records
+    /// refer to. Call it again to add more clusters.
+    ///
+    /// If MirrorMaker's offset-syncs topic exists, a run that deletes needs this or an explicit [`grace`](Self::grace).
+    pub fn also_cluster(mut self, cluster: Cluster) -> Self {
+        self.other_clusters.push(cluster);
+        self
+    }
+
     /// Keeps every object that is no older than this when the scan begins. Default: 24 hours.
     ///
-    /// It must exceed the sum of the producers' [`max_upload_age`](crate::ProducerBuilder::max_upload_age), their
+    /// It must exceed the sum of the producers' [`max_upload_age`](crate::PayloadStoreBuilder::max_upload_age), their
     /// delivery timeout, and the skew between their clocks and this machine's.
     pub fn grace(self, grace: Duration) -> Self {
-        Self { grace, ..self }
+        Self { grace: Some(grace), ..self }
     }
 
     /// Sets the wait between the scan and the first delete. It gives consumers that have just read a reference time to
@@ -110,25 +126,21 @@ impl Gc {
         Self { settle, ..self }
     }
 
-    /// Continues past a malformed reference at this position. Any object whose id appears in its value is kept.
+    /// Continues past the malformed references in a range of offsets. Any object whose id appears in such a value is
+    /// kept, and valid references in the range still keep their objects.
     ///
-    /// Call it again to ignore more positions.
-    pub fn ignore(self, topic: impl Into<String>, partition: i32, offset: i64) -> Self {
-        self.ignore_range(topic, partition, offset..=offset)
-    }
-
-    /// Like [`ignore`](Self::ignore), for every malformed reference in a range of offsets. Valid references in the
-    /// range still keep their objects.
+    /// Call it again to ignore more ranges.
     pub fn ignore_range(mut self, topic: impl Into<String>, partition: i32, offsets: RangeInclusive<i64>) -> Self {
         self.ignored.insert(topic.into(), partition, offsets);
         self
     }
 
-    /// Skips the check that this cluster owns the folders of the named topics, and also collects the days that other
-    /// clusters wrote.
+    /// Declares that the folders are this cluster's. That covers the days without a note, and those written by
+    /// `check_in`, `offload` or the jar, which cannot know their cluster. For a topic that is named, it also covers the
+    /// days that another cluster or an earlier topic wrote.
     ///
     /// A run that deletes records the adoption in the store, so later runs do not need it. **Against the wrong cluster,
-    /// this deletes every object that is past the grace period.**
+    /// this deletes every such object that is past the grace period.**
     pub fn adopt(self, adopt: bool) -> Self {
         Self { adopt, ..self }
     }
@@ -152,7 +164,8 @@ impl Gc {
     /// Deleting stops as soon as the scan may be incomplete. With several topics, this returns only the first error.
     /// [`run_each`](Self::run_each) returns all of them.
     ///
-    /// - [`Missing`](ErrorKind::Missing) or [`Denied`](ErrorKind::Denied) for a topic that cannot be read.
+    /// - [`Missing`](ErrorKind::Missing) or [`Denied`](ErrorKind::Denied) for a topic that cannot be read. `Denied`
+    ///   too if every topic is to be scanned, and this user may not describe them all.
     /// - [`Unavailable`](ErrorKind::Unavailable) for a partition that stalls for 30 seconds, or is truncated.
     /// - [`Malformed`](ErrorKind::Malformed) or [`Unsupported`](ErrorKind::Unsupported) for a record that has the
     ///   `claim-check` header but no readable reference.
@@ -199,20 +212,18 @@ impl Gc {
 
     /// Validates the options and returns what to scan, without the topics that have yet to be discovered.
     pub(super) fn scope(&self) -> Result<ScanScope> {
-        if self.delete && self.also_scan.is_empty() && !self.no_copies {
-            return Err(Error::invalid(
-                "references may have been copied to dead-letter or retry topics: \
-                 name those with `also_scan`, or state `no_copies`",
-            ));
-        }
-        let copies = RegexSet::new(&self.also_scan)
+        let patterns = RegexSet::new(&self.also_scan)
             .map_err(|error| Error::caused_by(ErrorKind::InvalidInput, "bad pattern of topics to scan", error))?;
         Ok(ScanScope {
             topics: self.topics.named.clone(),
             may_be_absent: if self.deleted_topic { self.topics.named.clone() } else { Default::default() },
-            is_independent: self.no_copies && copies.is_empty(),
-            copies,
+            copies: match (patterns.is_empty(), self.no_copies) {
+                (false, _) => Copies::Matching(patterns),
+                (true, true) => Copies::Nowhere,
+                (true, false) => Copies::Anywhere,
+            },
             ignored: self.ignored.clone(),
+            is_dry_run: !self.delete,
         })
     }
 }

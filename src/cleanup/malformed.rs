@@ -52,10 +52,10 @@ impl Malformed {
         let spans = spans.collect::<Vec<_>>().join(",");
         let error = cause.context(match self.count {
             1 => format!(
-                "cannot tell which object the record at {spans} needs (if none, pass that position to `ignore`)"
+                "cannot tell which object the record at {spans} needs (if none, pass that position to `ignore_range`)"
             ),
             count => format!(
-                "cannot tell which objects {count} records at {spans} need (if none, pass those positions to `ignore`)"
+                "cannot tell which objects {count} records at {spans} need (if none, pass those positions to `ignore_range`)"
             ),
         });
         self.spans.into_keys().map(|(topic, _)| (topic, error.clone())).collect()

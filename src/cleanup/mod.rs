@@ -10,14 +10,14 @@
 //! # async fn example(config: kafka_claim_check::rdkafka::ClientConfig) -> kafka_claim_check::Result<()> {
 //! let (cluster, store) = (Cluster::connect(&config).await?, PayloadStore::from_url("s3://bucket/prefix")?);
 //!
-//! let collected = Gc::new("videos").also_scan(r"^videos\.(retry|dlq)$").delete(true).run(&cluster, &store).await?;
+//! let collected = Gc::new("videos").delete(true).run(&cluster, &store).await?;
 //! println!("freed {} bytes", collected.garbage.bytes);
 //!
 //! for fault in Verify::new("videos").run(&cluster, &store).await?.faults {
 //!     println!("partition {}, offset {}: {}", fault.partition, fault.offset, fault.error);
 //! }
 //!
-//! let report = Gc::all_topics().also_scan(r"\.dlq$").delete(true).run_each(&cluster, &store).await?;
+//! let report = Gc::all_topics().delete(true).run_each(&cluster, &store).await?;
 //! for (topic, outcome) in report.topics {
 //!     match outcome {
 //!         Ok(collected) => println!("{topic}: freed {} bytes", collected.garbage.bytes),
@@ -27,30 +27,29 @@
 //! # Ok(()) }
 //! ```
 
-mod client;
+mod cluster_scan;
 mod collected;
-mod cursor;
+mod folder;
 mod gc;
-mod log;
 mod malformed;
 mod mark;
 #[cfg(test)]
 mod model;
-mod naming;
 mod owner;
 mod progress;
+mod references;
 mod rule;
 mod run;
-mod scanner;
 mod sweep;
 mod topics;
 mod verify;
 
 pub use collected::{Collected, Tally};
 pub use gc::Gc;
-#[cfg(fuzzing)]
-pub use naming::fuzz_naming;
 pub use progress::Progress;
 pub(crate) use progress::ProgressCallback;
+#[cfg(fuzzing)]
+pub use references::fuzz_scan;
 pub use topics::Report;
+pub(crate) use topics::topics_with_folders;
 pub use verify::{Fault, Verified, Verify};

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::store::name::ObjectId;
+use crate::wire::names::ObjectId;
 
 /// What one run knows: when its scan began, and which ids records have named since.
 pub(super) struct Rule {
     scan_began: SystemTime,
     grace: Duration,
     /// The referenced ids, sorted. At 16 bytes each, this takes a third of the peak memory of a growing hash set.
-    named: Vec<ObjectId>,
+    referenced: Vec<ObjectId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,25 +22,26 @@ pub(super) enum Decision {
 
 impl Rule {
     pub(super) fn new(scan_began: SystemTime, grace: Duration) -> Self {
-        Self { scan_began, grace, named: Vec::new() }
+        Self { scan_began, grace, referenced: Vec::new() }
     }
 
     /// Marks ids as referenced for the rest of the run, even if their records are deleted meanwhile.
-    pub(super) fn keep(&mut self, named: Vec<ObjectId>) {
-        if named.is_empty() {
+    pub(super) fn keep(&mut self, referenced: Vec<ObjectId>) {
+        if referenced.is_empty() {
             return;
         }
-        if self.named.is_empty() {
-            self.named = named;
+        if self.referenced.is_empty() {
+            self.referenced = referenced;
         } else {
-            self.named.extend(named);
+            self.referenced.extend(referenced);
         }
         // The stable sort merges sorted runs, so adding a few ids takes linear time.
-        self.named.sort();
+        self.referenced.sort();
+        self.referenced.dedup();
     }
 
     pub(super) fn judge(&self, id: ObjectId) -> Decision {
-        if self.named.binary_search(&id).is_ok() {
+        if self.referenced.binary_search(&id).is_ok() {
             Decision::Referenced
         } else if self.is_old(id.created()) {
             Decision::Garbage

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
 use super::collected::Collected;
-use super::owner::{Ownership, WriterNotes};
+use super::folder::{Folder, FolderEntry};
+use super::owner::{Adoption, Ownership, WriterNotes};
 use super::rule::{Decision, Rule};
-use crate::store::name::{Day, ObjectId};
-use crate::store::{Folder, FolderEntry};
+use crate::store::Writer;
+use crate::wire::names::{Day, ObjectId};
 use crate::{Error, ErrorKind, PayloadStore, Result};
 
 /// The most objects that S3 deletes in one request. It also limits the time between reading Kafka and deleting.
 pub(super) const BATCH: usize = 1000;
+
+const DAYS_AT_ONCE: usize = 16;
 
 pub(super) struct Sweep {
     pub(super) report: Collected,
@@ -31,9 +34,9 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    pub(super) async fn open(store: &PayloadStore, topic: &str, cluster_id: &str, adopt: bool) -> Result<Self> {
+    pub(super) async fn open(store: &PayloadStore, topic: &str, cluster_id: &str, adoption: Adoption) -> Result<Self> {
         let folder = Folder::open(store, topic).await?;
-        let ownership = Ownership::new(cluster_id, folder.cluster_note().await?, adopt);
+        let ownership = Ownership::new(cluster_id, store.cluster_note(topic).await?, adoption);
         let ownership = ownership.map_err(|error| not_ours(&folder, error))?;
         Ok(Self {
             report: Collected::default(),
@@ -44,22 +47,27 @@ impl Sweep {
             unfinished: Vec::new(),
             markers: Vec::new(),
             occupied: BTreeSet::new(),
-            must_claim: false,
+            must_claim: adoption != Adoption::None,
         })
     }
 
     /// Lists the folder, and classifies its files by the first scan. `topic_id` is `None` for a deleted topic.
     pub(super) async fn plan(&mut self, rule: &Rule, topic_id: Option<u128>, on_file: impl Fn()) -> Result<()> {
         let notes = self.sort_files(rule, on_file).await?;
-        let is_named = self.report.referenced.count > 0;
-        self.ownership.learn(topic_id, notes, is_named).map_err(|error| not_ours(&self.folder, error))?;
-        if !self.ownership.owns_any() && self.has_payloads_to_delete() {
-            let doubt = format!("no record names an object in {}, so it may be another cluster's", self.folder);
-            return Err(Error::invalid(format!("{doubt}: if it is this one's, use `adopt`")));
-        }
-        self.keep_foreign_days();
-        self.must_claim = self.ownership.owns_all;
-        Ok(())
+        self.ownership.identify(topic_id);
+        self.learn(notes)
+    }
+
+    /// Lists the notes of the days with garbage again. A store can leave a file out of a listing, and a writer may have
+    /// left its note since.
+    pub(super) async fn confirm_ownership(&mut self) -> Result<()> {
+        let days = self.garbage.iter().map(|(id, _)| id.day()).chain(self.unfinished.iter().map(|(day, ..)| *day));
+        let days = BTreeSet::from_iter(days.chain(self.markers.iter().map(|(id, _)| id.day())));
+        let folder = &self.folder;
+        let listings = stream::iter(days)
+            .map(|day| async move { Ok::<_, Error>((day, BTreeSet::from_iter(folder.notes_of(day).await?))) });
+        let notes = listings.buffer_unordered(DAYS_AT_ONCE).try_collect().await?;
+        self.learn(notes)
     }
 
     pub(super) fn has_garbage(&self) -> bool {
@@ -106,7 +114,7 @@ impl Sweep {
     /// Removes what remains after the garbage: temporary files, erasure markers, and the notes and folders of empty
     /// days.
     pub(super) async fn tidy(&mut self, rule: &Rule) -> Result<()> {
-        if !self.ownership.owns_any() {
+        if !self.ownership.has_a_part() {
             return Ok(());
         }
         for batch in self.unfinished.chunks(BATCH) {
@@ -120,8 +128,8 @@ impl Sweep {
         }
         self.claim().await?;
         let is_spent = |day: &Day| rule.is_old(day.end()) && !self.occupied.contains(day) && self.ownership.owns(*day);
-        let spent = self.ownership.notes.keys().copied().filter(is_spent);
-        let notes = spent.map(|day| self.folder.path_of_note(day, &self.ownership.us)).collect();
+        let spent = self.ownership.own_notes().filter(|(day, _)| is_spent(day));
+        let notes = spent.map(|(day, writer)| self.folder.path_of_note(day, writer)).collect();
         self.folder.delete(notes).await?;
         self.report.folders = self.folder.prune(|time| rule.is_old(time)).await?;
         Ok(())
@@ -165,6 +173,16 @@ impl Sweep {
         Ok(notes)
     }
 
+    fn learn(&mut self, notes: WriterNotes) -> Result<()> {
+        self.ownership.learn(notes).map_err(|error| not_ours(&self.folder, error))?;
+        if !self.ownership.has_a_part() && self.has_payloads_to_delete() {
+            let doubt = format!("no note shows that a topic of this cluster wrote the garbage in {}", self.folder);
+            return Err(Error::invalid(format!("{doubt}: if no other cluster writes there, use `adopt`")));
+        }
+        self.keep_foreign_days();
+        Ok(())
+    }
+
     fn keep_foreign_days(&mut self) {
         let Self { ownership, report, .. } = self;
         let mut days: BTreeSet<_> =
@@ -177,11 +195,11 @@ impl Sweep {
         for (_, _, size) in self.unfinished.extract_if(.., |(day, ..)| !ownership.owns(*day)) {
             report.unfinished.remove(size);
         }
-        report.foreign_days = days.iter().map(Day::to_string).collect();
+        report.foreign_days.extend(days.iter().map(Day::to_string));
     }
 
-    /// Records that this cluster owns the folder. Adoption writes this cluster's notes and deletes all others, so that
-    /// later runs need no `adopt`.
+    /// Records an adoption, so that later runs need no `adopt`. The adopted days get this topic's note in place of any
+    /// other's.
     async fn claim(&mut self) -> Result<()> {
         if !self.must_claim {
             return Ok(());
@@ -190,10 +208,11 @@ impl Sweep {
         if !ownership.is_noted {
             folder.write_cluster_note(&ownership.us.cluster_id).await?;
         }
-        let others: Vec<_> = ownership.others_notes().collect();
-        let adopted = others.iter().map(|(day, _)| day).chain(&self.occupied).filter(|_| ownership.adopt);
-        for day in adopted.copied().collect::<BTreeSet<_>>() {
-            match folder.write_writer_note(day, &ownership.us).await {
+        let others = Vec::from_iter(ownership.others_notes().filter(|(day, _)| ownership.owns(*day)));
+        let days = others.iter().map(|(day, _)| day).chain(&self.occupied).copied();
+        let us = Writer::Topic(ownership.us.clone());
+        for day in BTreeSet::from_iter(days.filter(|day| ownership.owns(*day))) {
+            match folder.write_writer_note(day, &us).await {
                 // The role may write only `_cluster-id`, which is enough unless two clusters share an id.
                 Err(error) if error.kind() == ErrorKind::Denied => {
                     tracing::warn!(%error, "the adopted days are left without a note");

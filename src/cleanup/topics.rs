@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 
-use super::log::Log;
-use super::scanner::Scanner;
-use crate::kafka::cluster::check_topic_name;
-use crate::store::Folder;
-use crate::{Cluster, PayloadStore, Result, task};
+use super::folder::Folder;
+use crate::scan::Scanner;
+use crate::wire::names::check_topic_name;
+use crate::{Cluster, Error, PayloadStore, Result, task};
 
 /// How many folders are opened, listed or probed at once.
 const FOLDERS_AT_ONCE: usize = 16;
@@ -21,10 +20,13 @@ pub struct Report<T> {
     pub topics: BTreeMap<String, Result<T>>,
     /// The folders whose topics do not exist, sorted by name. They were not changed.
     pub gone: Vec<String>,
-    /// The topics that were scanned completely, sorted by name. A reference in any other topic was not seen.
+    /// The topics that were scanned completely, sorted by name. A reference in any other topic was not seen. Those of
+    /// [another cluster](super::Gc::also_cluster) come last, as `topic@brokers`.
     pub scanned: Vec<String>,
     /// The total number of records that were read.
     pub records: u64,
+    /// Why a dry run may have missed references: a denied topic, or a mirror. A run that deletes would be refused for that.
+    pub left_out: Option<Error>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -35,9 +37,16 @@ pub(super) struct TopicSelection {
 }
 
 impl<T> Report<T> {
-    pub(super) fn new(topics: BTreeMap<String, Result<T>>, gone: Vec<String>, scanner: &Scanner<impl Log>) -> Self {
-        let scanned = scanner.topics.keys().filter(|topic| !scanner.failures.contains_key(*topic)).cloned().collect();
-        Self { topics, gone, scanned, records: scanner.topics.values().map(|topic| topic.records).sum() }
+    pub(super) fn new(topics: BTreeMap<String, Result<T>>, gone: Vec<String>, scanner: &Scanner<impl Sized>) -> Self {
+        let mut report = Self { topics, gone, scanned: Vec::new(), records: 0, left_out: None };
+        report.add_scan(scanner, "");
+        report
+    }
+
+    pub(super) fn add_scan(&mut self, scanner: &Scanner<impl Sized>, suffix: &str) {
+        let scanned = scanner.topics.keys().filter(|topic| !scanner.failures.contains_key(*topic));
+        self.scanned.extend(scanned.map(|topic| format!("{topic}{suffix}")));
+        self.records += scanner.topics.values().map(|topic| topic.records).sum::<u64>();
     }
 }
 
@@ -48,9 +57,8 @@ impl TopicSelection {
         if !self.all {
             return Ok(BTreeSet::new());
         }
-        let cluster = cluster.clone();
-        let listed = BTreeSet::from_iter(task::blocking(move || cluster.topic_names()).await??);
-        let folders = store.folder_names().await?.into_iter().filter(|name| !self.named.contains(name));
+        let listed = listed_topics(cluster).await?;
+        let folders = Folder::names_in(store).await?.into_iter().filter(|name| !self.named.contains(name));
         // Users may keep their own folders under the base. One that cannot be listed is assumed to be a topic's.
         let is_topics = for_each_topic(folders, async |name| {
             listed.contains(&name) || async { Folder::open(store, &name).await?.has_days().await }.await.unwrap_or(true)
@@ -67,4 +75,15 @@ pub(super) fn for_each_topic<T, F: Future<Output = T>>(
     let with_name = |topic: String| futures::future::join(std::future::ready(topic.clone()), work(topic));
     let all: Vec<_> = topics.into_iter().map(with_name).collect();
     stream::iter(all).buffer_unordered(FOLDERS_AT_ONCE).collect()
+}
+
+/// Returns the topics that exist and have a folder under the store's base.
+pub(crate) async fn topics_with_folders(cluster: &Cluster, store: &PayloadStore) -> Result<Vec<String>> {
+    let listed = listed_topics(cluster).await?;
+    Ok(BTreeSet::from_iter(Folder::names_in(store).await?).intersection(&listed).cloned().collect())
+}
+
+pub(super) async fn listed_topics(cluster: &Cluster) -> Result<BTreeSet<String>> {
+    let cluster = cluster.clone();
+    Ok(BTreeSet::from_iter(task::blocking(move || cluster.topic_names()).await??))
 }

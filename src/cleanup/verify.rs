@@ -8,20 +8,21 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 use tokio::sync::mpsc;
 
-use super::client::{Client, cancelled};
-use super::log::Position;
 use super::progress::{Progress, ProgressCallback};
-use super::scanner::Scanner;
 use super::topics::{Report, TopicSelection, for_each_topic};
-use crate::budget::Budget;
-use crate::store::Download;
-use crate::store::name::topic_folder;
-use crate::{Cluster, Error, ErrorKind, PayloadStore, Reference, Result, store, task};
+use crate::claim::budget::Budget;
+use crate::kafka::adapter::is_marked;
+use crate::scan::{Client, Position, Scanner, cancelled};
+use crate::wire::names::topic_folder;
+use crate::wire::search::references_within;
+use crate::{Cluster, Error, ErrorKind, PayloadStore, Reference, Result, backend, task, transfer};
 
 /// How many references may be queued between the scan and the checks of the store.
 const QUEUE: usize = 1000;
 
 /// Checks that the object of each reference in a topic exists and has the right size. It changes nothing.
+///
+/// It also checks the references inside other values, such as a dead letter's envelope.
 ///
 /// ```no_run
 /// use kafka_claim_check::cleanup::Verify;
@@ -46,7 +47,7 @@ pub struct Verify {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Verified {
-    /// How many records have the `claim-check` header.
+    /// How many references there are, including those inside other values.
     pub references: u64,
     /// The records that a consumer could not resolve, sorted by topic, partition and offset.
     pub faults: Vec<Fault>,
@@ -56,8 +57,8 @@ pub struct Verified {
     pub unchecked: u64,
     /// How many records lack the header, though their value [looks like a reference](Reference::resembles).
     ///
-    /// If the store [resolves such values](crate::PayloadStoreBuilder::resolve_unmarked), they are also checked and
-    /// counted in `references`.
+    /// Those that the store [resolves](crate::PayloadStoreBuilder::resolve_unmarked) are also checked, and counted in
+    /// `references`.
     pub unmarked: u64,
     /// How many references point to an erased payload. These do not count as faults.
     pub erased: u64,
@@ -81,8 +82,12 @@ pub struct Fault {
 
 /// The kinds of record that are not plain inline values.
 enum RecordKind {
-    Reference(Result<Reference>),
-    Unmarked(Result<Reference>),
+    Reference {
+        parsed: Box<Result<Reference>>,
+        is_unmarked: bool,
+    },
+    /// It looks like a reference, and the store takes it for data.
+    LookAlike,
     #[cfg(feature = "bakdata")]
     Unchecked,
 }
@@ -157,7 +162,7 @@ impl Verify {
     ///
     /// [`Unavailable`](ErrorKind::Unavailable) if the cluster or the store does not answer, and
     /// [`InvalidInput`](ErrorKind::InvalidInput) as for [`run`](Self::run). The errors of single topics are in the
-    /// report, except that a run with one topic fails if an object is [`Denied`](ErrorKind::Denied).
+    /// report.
     ///
     /// # Cancel safety
     ///
@@ -168,9 +173,9 @@ impl Verify {
         let readable = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).map(|(topic, _)| topic.clone()).collect();
 
         let (queue, queued) = mpsc::channel(QUEUE);
-        let scanned = scan(cluster, readable, discovered.clone(), queue, |queue, record| {
-            let Some(kind) = RecordKind::of(record) else { return Ok(()) };
-            queue.blocking_send((position(record), kind)).map_err(|_| cancelled())
+        let scanned = scan(cluster, readable, discovered.clone(), (queue, store.clone()), |(queue, store), record| {
+            let send = |kind| queue.blocking_send((position(record), kind)).map_err(|_| cancelled());
+            RecordKind::of(record, store).into_iter().try_for_each(send)
         });
         // The queue closes when its sender is dropped, which ends the checks.
         let scanned = async { scanned.await.map(|(scanner, _)| scanner) };
@@ -195,19 +200,17 @@ impl Verify {
         let outcomes = &Mutex::new(outcomes);
         let checks = stream::poll_fn(move |cx| queued.poll_recv(cx)).map(|(at, kind)| async move {
             let is_refused = outcomes.lock()[&at.topic].is_err();
-            let is_unmarked = matches!(kind, RecordKind::Unmarked(_));
-            let check = match kind {
-                RecordKind::Unmarked(_) if !store.settings().resolve_unmarked => None,
-                RecordKind::Reference(Ok(reference)) | RecordKind::Unmarked(Ok(reference)) if !is_refused => {
-                    Some(self.check_object(store, reference).await)
-                }
-                RecordKind::Reference(parsed) | RecordKind::Unmarked(parsed) => Some(parsed.map(drop)),
+            match kind {
+                RecordKind::Reference { parsed, is_unmarked } => match *parsed {
+                    Ok(reference) if !is_refused => (at, is_unmarked, Some(self.check_object(store, reference).await)),
+                    parsed => (at, is_unmarked, Some(parsed.map(drop))),
+                },
+                RecordKind::LookAlike => (at, true, None),
                 #[cfg(feature = "bakdata")]
-                RecordKind::Unchecked => None,
-            };
-            (at, is_unmarked, check)
+                RecordKind::Unchecked => (at, false, None),
+            }
         });
-        let mut checks = checks.buffer_unordered(store.settings().concurrency).boxed();
+        let mut checks = checks.buffer_unordered(store.options().concurrency).boxed();
         let mut checked = 0;
         while let Some((Position { topic, partition, offset }, is_unmarked, check)) = checks.next().await {
             checked += u64::from(check.is_some());
@@ -220,15 +223,14 @@ impl Verify {
                 None => verified.unchecked += u64::from(!is_unmarked),
                 Some(Ok(())) => {}
                 Some(Err(error)) if error.kind() == ErrorKind::Erased => verified.erased += 1,
-                Some(Err(error)) if store::is_archived(&error) => {
+                Some(Err(error)) if backend::is_archived(&error) => {
                     verified.faults.push(Fault { topic, partition, offset, error });
                 }
                 Some(Err(error)) => match error.kind() {
                     Missing | Corrupt | Malformed | OutsideStore | Unsupported => {
                         verified.faults.push(Fault { topic, partition, offset, error });
                     }
-                    // With only one topic there is no reason to continue, so the run fails instead.
-                    Denied if outcomes.len() > 1 => _ = outcomes.insert(topic, Err(error)),
+                    Denied => _ = outcomes.insert(topic, Err(error)),
                     _ => return Err(error),
                 },
             }
@@ -238,14 +240,14 @@ impl Verify {
 
     async fn check_object(&self, store: &PayloadStore, reference: Reference) -> Result<()> {
         if self.deep {
-            let chunks = Download::new(store, reference)?.chunks(Budget::new(0));
+            let chunks = store.download(reference)?.chunks(Budget::new(0));
             return chunks.try_for_each(|_| std::future::ready(Ok(()))).await;
         }
         let object = store.locate(&reference.uri)?;
         let expected = reference.stored_size;
         let failure = match object.size().await {
             Ok(size) if size == expected => return Ok(()),
-            Ok(size) => store::corrupt(&object.uri, format_args!("it has {size} bytes instead of {expected}")),
+            Ok(size) => transfer::corrupt(&object.uri, format_args!("it has {size} bytes instead of {expected}")),
             Err(error) => error,
         };
         Err(object.unless_erased(failure).await)
@@ -253,13 +255,21 @@ impl Verify {
 }
 
 impl RecordKind {
-    fn of(record: &impl Message) -> Option<Self> {
-        let reference = Reference::from_message(record).transpose().map(Self::Reference);
-        let unmarked = || record.payload().filter(|value| Reference::resembles(value)).map(Reference::parse);
-        let reference = reference.or_else(|| unmarked().map(Self::Unmarked));
+    fn of(record: &impl Message, store: &PayloadStore) -> Vec<Self> {
+        if let Some(parsed) = store.reference_of(record).transpose() {
+            return vec![Self::Reference { parsed: Box::new(parsed), is_unmarked: !is_marked(record) }];
+        }
         #[cfg(feature = "bakdata")]
-        let reference = reference.or_else(|| crate::bakdata::is_stored(record).then_some(Self::Unchecked));
-        reference
+        if crate::bakdata::is_stored(record.key(), record.payload(), |name| crate::kafka::adapter::header(record, name))
+        {
+            return vec![Self::Unchecked];
+        }
+        let value = record.payload().unwrap_or_default();
+        if Reference::resembles(value) {
+            return vec![Self::LookAlike];
+        }
+        let wrapped = references_within(value).into_iter();
+        wrapped.map(|parsed| Self::Reference { parsed: Box::new(parsed), is_unmarked: false }).collect()
     }
 }
 

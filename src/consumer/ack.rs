@@ -9,12 +9,12 @@ use futures::future::BoxFuture;
 use rdkafka::consumer::ConsumerContext;
 
 use super::buffer::{AckToken, AssignmentEpoch, PartitionId};
-use super::lookup::RecordId;
-use super::shared::{DoneWhen, Shared};
+use super::client::lookup::RecordId;
+use super::client::shared::{DoneWhen, Shared};
 use crate::Error;
 
 /// The consumer calls that a message needs, without the context's type. It does not keep the Kafka client alive.
-pub(super) trait ConsumerHandle: Send + Sync {
+pub(crate) trait ConsumerHandle: Send + Sync {
     fn ack(&self, token: AckToken);
 
     /// Marks the record done at the application's next `recv`.
@@ -36,21 +36,21 @@ pub(super) trait ConsumerHandle: Send + Sync {
 }
 
 /// Marks one record done, when it is acknowledged or dropped.
-pub(super) struct Acker {
-    pub(super) consumer: Arc<dyn ConsumerHandle>,
-    pub(super) token: AckToken,
+pub(crate) struct Acker {
+    pub(crate) consumer: Arc<dyn ConsumerHandle>,
+    pub(crate) token: AckToken,
     done_when: DoneWhen,
     is_acknowledged: AtomicBool,
     /// The last read of the lazy payload failed, so only an explicit `ack` marks the record done.
-    pub(super) read_failed: AtomicBool,
+    pub(crate) read_failed: AtomicBool,
 }
 
 impl Acker {
-    pub(super) fn new(consumer: Arc<dyn ConsumerHandle>, token: AckToken, done_when: DoneWhen) -> Self {
+    pub(crate) fn new(consumer: Arc<dyn ConsumerHandle>, token: AckToken, done_when: DoneWhen) -> Self {
         Self { consumer, token, done_when, is_acknowledged: false.into(), read_failed: false.into() }
     }
 
-    pub(super) fn ack(&self) {
+    pub(crate) fn ack(&self) {
         if !self.is_acknowledged.swap(true, Ordering::Relaxed) {
             self.consumer.ack(self.token);
         }

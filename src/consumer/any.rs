@@ -6,7 +6,7 @@ use rdkafka::Timestamp;
 use rdkafka::message::OwnedHeaders;
 
 use super::buffer::AckToken;
-use super::receive::Handover;
+use super::client::receive::Handover;
 use super::record::Record;
 use super::{ClaimCheckMessage, LazyMessage};
 use crate::{PayloadReader, Reference};

@@ -11,14 +11,14 @@ use rdkafka::consumer::{Consumer, ConsumerContext, DefaultConsumerContext, Strea
 use tokio::runtime::Handle;
 
 use super::buffer::Buffer;
-use super::driver::Driver;
-use super::lookup::Lookups;
-use super::prefetch::Limits;
-use super::resolver::Resolver;
-use super::shared::{DoneWhen, Shared, State};
+use super::buffer::prefetch::Limits;
+use super::client::driver::Driver;
+use super::client::lookup::Lookups;
+use super::client::pending::Claims;
+use super::client::shared::{DoneWhen, Shared, State};
 use super::{ClaimCheckConsumer, LazyConsumer};
-use crate::budget::Budget;
-use crate::format::ForeignReader;
+use crate::claim::budget::{self, Budget};
+use crate::claim::{Format, Native};
 use crate::kafka::context::SharedContext;
 use crate::kafka::{config, properties};
 use crate::{Error, PayloadStore, Result};
@@ -27,9 +27,6 @@ const AUTO_STORE: &str = "enable.auto.offset.store";
 
 /// One partition may use half of this, which is enough to find the next references among small records.
 const MAX_RECORDS_AHEAD: usize = 20_000;
-
-/// Makes a foreign format's reader, for a store and a memory budget.
-type NewReader = Box<dyn FnOnce(&PayloadStore, usize) -> Box<dyn ForeignReader> + Send + Sync>;
 
 /// Options for a [`ClaimCheckConsumer`]. The defaults suit production.
 ///
@@ -46,7 +43,7 @@ pub struct ConsumerBuilder<C: ConsumerContext + 'static = DefaultConsumerContext
     memory_budget: usize,
     manage_offsets: bool,
     accept_auto_store: bool,
-    foreign: Option<NewReader>,
+    format: Box<dyn Format>,
 }
 
 pub(super) enum Source<C: ConsumerContext + 'static> {
@@ -56,7 +53,14 @@ pub(super) enum Source<C: ConsumerContext + 'static> {
 
 impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
     pub(super) fn new(source: Source<C>, store: PayloadStore) -> Self {
-        Self { source, store, memory_budget: 128 << 20, manage_offsets: false, accept_auto_store: false, foreign: None }
+        Self {
+            source,
+            store,
+            memory_budget: budget::CONSUMER,
+            manage_offsets: false,
+            accept_auto_store: false,
+            format: Box::new(Native),
+        }
     }
 
     /// Sets the memory for records that are read ahead and their downloads. The default is 128 MiB, twice librdkafka's
@@ -87,13 +91,9 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
     }
 
     /// Reads the records of bakdata's Java serde, as well as this crate's own references.
-    ///
-    /// Their downloads have a separate [memory budget](Self::memory_budget) of the same size. Decompressed payloads
-    /// have a third, which does not include the payload that is being decompressed.
     #[cfg(feature = "bakdata")]
     pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
-        self.foreign =
-            Some(Box::new(|store, budget| Box::new(crate::bakdata::Reader::new(format, store.clone(), budget))));
+        self.format = Box::new(format);
         self
     }
 
@@ -135,24 +135,25 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         };
         let max_poll_interval = Duration::from_millis(config::effective(client.client(), c"max.poll.interval.ms")?);
 
-        let for_reads = if lazy { self.memory_budget - self.memory_budget / 8 } else { 0 };
+        let for_reads = if lazy { Budget::largest_charge(self.memory_budget) } else { 0 };
         let limits = Limits {
             bytes: self.memory_budget - for_reads,
             items: if done_when == DoneWhen::Polled { 1 } else { MAX_RECORDS_AHEAD },
-            concurrency: self.store.settings().concurrency,
+            concurrency: self.store.options().concurrency,
         };
         let buffer = Buffer::new(limits, Duration::from_secs(1).min(max_poll_interval / 4));
-        let resolver = Resolver {
-            foreign: self.foreign.map(|new_reader| new_reader(&self.store, self.memory_budget)),
+        let claims = Claims {
+            format: self.format,
+            size_guess: budget::for_unknown_size(limits.bytes, limits.concurrency),
             store: self.store,
             lazy: lazy.then(|| Budget::new(for_reads)),
         };
         let context = client.context().clone();
         let client = Arc::new(client);
         let shared = Arc::new(Shared {
-            state: Mutex::new(State::new(client.clone(), buffer, done_when)),
+            state: Mutex::new(State::new(client.clone(), buffer, done_when)?),
             driver: Driver::new(client.clone()),
-            resolver,
+            claims,
             lookups: Lookups::new(properties, SharedContext::sharing(context.clone())),
             done_when,
             runtime,
@@ -163,7 +164,7 @@ impl<C: ConsumerContext + 'static> ConsumerBuilder<C> {
         });
         shared.follow_assignment(&client);
         #[cfg(feature = "metrics")]
-        shared.runtime.spawn(super::gauges::report(Arc::downgrade(&shared), group));
+        shared.runtime.spawn(super::client::gauges::report(Arc::downgrade(&shared), group));
         Ok(ClaimCheckConsumer { shared, context, message: PhantomData })
     }
 }

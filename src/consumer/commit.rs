@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata, StreamConsumer};
@@ -11,11 +10,11 @@ use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::util::Timeout;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::buffer::offsets::Offsets;
 use super::buffer::{AckToken, AssignmentEpoch, PartitionId};
-use super::offsets::Offsets;
-use super::shared::{DoneWhen, Shared, closed};
+use super::client::shared::{DoneWhen, Shared, closed, wait_until_unshared};
 use super::{ClaimCheckConsumer, Received};
-use crate::kafka::config;
+use crate::kafka::config::Reset;
 use crate::kafka::offsets::{OffsetAndEpoch, add_position};
 use crate::{Error, ErrorKind, Result, task};
 
@@ -116,6 +115,9 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
                 )));
             }
         }
+        for element in offsets.elements() {
+            self.shared.state.lock().supersede_start(element.topic(), element.partition(), element.offset());
+        }
         self.with_client("cannot commit", |client| client.commit(offsets, mode))
     }
 
@@ -178,8 +180,7 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
     pub fn group_metadata(&self) -> Result<ConsumerGroupMetadata> {
         let client = self.shared.client()?;
         let is_first_call = !self.shared.is_transactional.swap(true, Ordering::Relaxed);
-        // librdkafka reports `latest`, its default, as `largest`.
-        if is_first_call && config::read(client.client(), c"auto.offset.reset").is_none_or(|it| it == "largest") {
+        if is_first_call && Reset::of(client.client()) == Reset::Latest {
             tracing::warn!(
                 "librdkafka can reset an offset that an open transaction holds during a rebalance, which skips records \
                  with `auto.offset.reset=latest`: set `auto.offset.reset=earliest` or `error`"
@@ -222,7 +223,9 @@ impl<C: ConsumerContext + 'static, M: Received> ClaimCheckConsumer<C, M> {
 
     fn finish_through(&self, token: Option<AckToken>) -> Result<Option<(PartitionId, OffsetAndEpoch)>> {
         self.mark_done(token.map(|token| token.epoch), |offsets| {
-            token.into_iter().for_each(|it| offsets.finish_through(it.span))
+            if let Some(token) = token {
+                offsets.finish_through(token.span);
+            }
         })
     }
 
@@ -265,9 +268,7 @@ fn leave<C: ConsumerContext>(shared: &Shared<C>, mut client: Arc<StreamConsumer<
         DoneWhen::HandedOver | DoneWhen::Polled => false,
     };
     // A call on another thread may still hold the client.
-    while Arc::get_mut(&mut client).is_none() {
-        thread::sleep(Duration::from_millis(5));
-    }
+    wait_until_unshared(&mut client, Duration::MAX);
     match commit.then(|| client.commit_consumer_state(CommitMode::Sync)) {
         None | Some(Err(KafkaError::ConsumerCommit(RDKafkaErrorCode::NoOffset))) => Ok(()),
         Some(result) => result,

@@ -45,7 +45,7 @@ impl RecvError {
 
     /// Returns the record that cannot be resolved, as it is in Kafka.
     ///
-    /// If you forward it with its headers, it remains a reference.
+    /// If you forward it with its headers, it remains a reference. One that had lost its marker has it back.
     /// [`Reference::from_message`](crate::Reference::from_message) parses it.
     pub fn record(&self) -> Option<&OwnedMessage> {
         self.record.as_deref()

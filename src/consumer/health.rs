@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{Consumer, ConsumerContext};
 
 use super::RecvError;
+use super::buffer::prefetch::STALL;
 use super::buffer::{Buffer, Partition};
-use super::prefetch::STALL;
-use super::resolver::PendingRecord;
-use super::shared::Shared;
+use super::client::pending::PendingRecord;
+use super::client::shared::Shared;
 use crate::Result;
 use crate::kafka::offsets::cached_high_watermark;
 
@@ -147,11 +147,12 @@ fn state_of(buffer: &Buffer<PendingRecord, RecvError>, partition: &Partition, no
     let lane = partition.epoch.lane;
     let unready = prefetcher.first(lane).map(|first| first.offset).zip(prefetcher.unready_since(lane));
     let is_held = |offset: &i64| {
-        offsets.has_out_of_order_acks()
-            || partition.abandoned >= Some(*offset)
-            || now - partition.open_since >= HELD_AFTER
+        offsets.has_open_records()
+            && (offsets.has_out_of_order_acks()
+                || partition.abandoned >= Some(*offset)
+                || now - partition.open_since >= HELD_AFTER)
     };
-    let held = offsets.done().map(|done| done.offset).filter(|_| offsets.has_open_records()).filter(is_held);
+    let held = offsets.done().map(|done| done.offset).filter(is_held);
     match (unready, prefetcher.blocked_by(lane), held) {
         (Some((offset, since)), Some(error), _) => PartitionState::Blocked { offset, since, error: error.clone() },
         (_, _, Some(offset)) => PartitionState::Held { offset, since: partition.open_since },

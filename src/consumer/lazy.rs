@@ -12,10 +12,10 @@ use rdkafka::{Message, Timestamp};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::ack::Acker;
-use super::lookup::RecordId;
+use super::client::lookup::RecordId;
+use super::client::pending::StoredValue;
 use super::record::Record;
-use super::resolver::StoredValue;
-use crate::store::{Chunks, ReadObserver};
+use crate::transfer::{Chunks, ReadObserver};
 use crate::{PayloadReader, Reference};
 
 /// How often a read in progress polls the Kafka client.
@@ -70,7 +70,9 @@ impl LazyMessage {
 
     /// Marks this one record done, as [`ClaimCheckMessage::ack`](crate::ClaimCheckMessage::ack) does.
     pub fn ack(&self) {
-        self.acker.iter().for_each(|acker| acker.ack());
+        if let Some(acker) = &self.acker {
+            acker.ack();
+        }
     }
 
     /// The record's key.

@@ -7,8 +7,8 @@ use rdkafka::message::{OwnedHeaders, OwnedMessage};
 use rdkafka::{Message, Timestamp};
 
 use super::ack::Acker;
+use super::client::pending::StoredValue;
 use super::record::Record;
-use super::resolver::StoredValue;
 use crate::Reference;
 
 /// A record with its payload in memory, whether the payload came inline or from the store.
@@ -41,7 +41,9 @@ impl ClaimCheckMessage {
     /// The stored offset advances up to the first record that is not done. After the partition has been revoked, or
     /// after a seek, this does nothing.
     pub fn ack(&self) {
-        self.acker.iter().for_each(Acker::ack);
+        if let Some(acker) = &self.acker {
+            acker.ack();
+        }
     }
 
     /// Returns the reference that the record carried, if its payload came from the store.
@@ -89,7 +91,9 @@ pub struct Ack(Option<Acker>);
 impl Ack {
     /// Marks the record done, as [`ClaimCheckMessage::ack`] does.
     pub fn ack(&self) {
-        self.0.iter().for_each(Acker::ack);
+        if let Some(acker) = &self.0 {
+            acker.ack();
+        }
     }
 }
 

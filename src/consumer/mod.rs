@@ -1,40 +1,27 @@
 //! The consumer. It downloads payloads ahead of the application, but never stores or commits an offset ahead of it.
 //!
-//! Three modules make the decisions, without I/O: `prefetch` chooses the next download, `offsets` tracks which records
-//! are done, and `buffer` decides when to poll or pause. `driver` is the only code that polls, pauses or seeks the
-//! Kafka client. `receive` hands records over to the application. `partitions` and `commit` wrap rdkafka's other calls.
+//! `buffer` makes the decisions, without I/O: which download is next, which records are done, and when to poll or
+//! pause. `client` carries them out. The other modules are the public types and their calls.
 
 mod ack;
 mod any;
 mod buffer;
 mod builder;
+mod client;
 mod commit;
-mod download;
-mod driver;
 mod error;
-#[cfg(feature = "metrics")]
-mod gauges;
 mod health;
 mod lazy;
-mod lookup;
 mod message;
-#[cfg(test)]
-mod model;
-mod offsets;
 mod partitions;
-mod pauses;
-mod prefetch;
-mod receive;
 mod record;
-mod resolver;
-mod shared;
-mod turns;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
@@ -51,7 +38,10 @@ pub use message::{Ack, ClaimCheckMessage};
 use crate::{ErrorKind, PayloadStore, Result};
 use any::Received;
 use builder::Source;
-use shared::Shared;
+use client::shared::{Shared, wait_until_unshared};
+
+/// How long a drop waits for another thread to finish with the Kafka client.
+const RELEASED_WITHIN: Duration = Duration::from_secs(2);
 
 /// A [`StreamConsumer`] that turns references back into payloads.
 ///
@@ -272,7 +262,7 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
 
     /// Returns the store that payloads are read from.
     pub fn store(&self) -> &PayloadStore {
-        &self.shared.resolver.store
+        &self.shared.claims.store
     }
 }
 
@@ -280,13 +270,16 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
 impl<C: ConsumerContext + 'static, M> Drop for ClaimCheckConsumer<C, M> {
     fn drop(&mut self) {
         // Drop the client first, so that it ends at the same time as the one for lookups.
-        drop(self.shared.close());
+        if let Some(mut client) = self.shared.close() {
+            // Whoever drops the client last leaves the group, and the process may exit as soon as this returns.
+            wait_until_unshared(&mut client, RELEASED_WITHIN);
+        }
         self.shared.lookups.join();
     }
 }
 
 impl<C: ConsumerContext + 'static, M> fmt::Debug for ClaimCheckConsumer<C, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClaimCheckConsumer").field("store", &self.shared.resolver.store).finish_non_exhaustive()
+        f.debug_struct("ClaimCheckConsumer").field("store", &self.shared.claims.store).finish_non_exhaustive()
     }
 }

@@ -9,8 +9,8 @@ use rdkafka::util::Timeout;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::ClaimCheckConsumer;
-use super::driver::ids;
-use crate::kafka::cluster::check_topic_name;
+use super::client::driver::ids;
+use crate::wire::names::check_topic_name;
 use crate::{Error, Result};
 
 /// Subscriptions, assignments and metadata. These methods behave like those of rdkafka's [`Consumer`], and block where
@@ -215,7 +215,7 @@ impl<C: ConsumerContext + 'static, M> ClaimCheckConsumer<C, M> {
         self.with_client("cannot look up offsets", |client| client.offsets_for_timestamp(timestamp, timeout))
     }
 
-    pub(super) fn with_client<T>(
+    pub(crate) fn with_client<T>(
         &self,
         failed: &str,
         ask: impl FnOnce(&StreamConsumer<C>) -> KafkaResult<T>,

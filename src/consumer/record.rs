@@ -4,24 +4,31 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::{StreamExt, future, stream};
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{OwnedHeaders, OwnedMessage};
 use rdkafka::{Message, Timestamp};
 
-use crate::format::Contents;
 use crate::kafka::headers;
-use crate::store::Chunks;
+use crate::transfer::Chunks;
 
 /// Like an `OwnedMessage`, but it shares its topic's name, and its payload can be moved out.
-pub(super) struct Record {
-    pub(super) topic: Arc<str>,
-    pub(super) partition: i32,
-    pub(super) offset: i64,
-    pub(super) timestamp: Timestamp,
-    pub(super) contents: Contents,
+pub(crate) struct Record {
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+    pub(crate) timestamp: Timestamp,
+    pub(crate) contents: Contents,
+}
+
+/// The parts of a record that a format may change.
+#[derive(Clone)]
+pub(crate) struct Contents {
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) value: Option<Vec<u8>>,
+    pub(crate) headers: Option<OwnedHeaders>,
 }
 
 impl Record {
-    pub(super) fn copy(message: &impl Message, topic: Arc<str>) -> Self {
+    pub(crate) fn copy(message: &impl Message, topic: Arc<str>) -> Self {
         let contents = Contents {
             key: message.key().map(Vec::from),
             value: message.payload().map(Vec::from),
@@ -36,7 +43,7 @@ impl Record {
         }
     }
 
-    pub(super) fn memory(&self) -> usize {
+    pub(crate) fn memory(&self) -> usize {
         let Contents { key, value, headers } = &self.contents;
         size_of::<Self>()
             + key.as_ref().map_or(0, Vec::len)
@@ -45,12 +52,12 @@ impl Record {
     }
 
     /// Returns a copy of the value as a stream, and its size.
-    pub(super) fn value_as_chunks(&self) -> Option<(Chunks, Option<u64>)> {
+    pub(crate) fn value_as_chunks(&self) -> Option<(Chunks, Option<u64>)> {
         let value = self.contents.value.as_ref()?;
         Some((stream::once(future::ok(value.clone().into())).boxed(), Some(value.len() as u64)))
     }
 
-    pub(super) fn to_message(&self) -> OwnedMessage {
+    pub(crate) fn to_message(&self) -> OwnedMessage {
         let Contents { key, value, headers } = self.contents.clone();
         OwnedMessage::new(value, key, self.topic.to_string(), self.timestamp, self.partition, self.offset, headers)
     }

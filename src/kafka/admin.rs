@@ -27,7 +27,7 @@ pub(crate) enum Resource {
 }
 
 /// Each setting's value and source, by name. Settings without a value, such as secrets, are omitted.
-pub(crate) type Settings = HashMap<String, (String, ConfigSource)>;
+pub(crate) type ResourceConfig = HashMap<String, (String, ConfigSource)>;
 
 /// A change to one setting of one topic.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub(crate) struct Override {
 }
 
 impl Cluster {
-    pub(crate) async fn settings(&self, resource: Resource) -> Result<Settings> {
+    pub(crate) async fn settings(&self, resource: Resource) -> Result<ResourceConfig> {
         self.request(format!("cannot read the settings of {resource}"), move |client| describe(client, &resource)).await
     }
 
@@ -66,7 +66,7 @@ impl fmt::Display for Resource {
     }
 }
 
-fn describe(client: &Client<SharedContext>, resource: &Resource) -> Result<Settings, RequestError> {
+fn describe(client: &Client<SharedContext>, resource: &Resource) -> Result<ResourceConfig, RequestError> {
     let resource = native_resource(resource)?;
     // SAFETY: the operation and the start function both match the result that is read from the event. The event owns
     // everything that is read here, and is destroyed only afterwards. `list` gives no null pointers.

@@ -13,9 +13,9 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::time::{Instant, sleep};
 
 use super::context::SharedContext;
-use super::reader::{self, Reader};
 use super::topics::{self, Description};
 use super::{config, properties};
+use crate::wire::names::check_topic_name;
 use crate::{Error, ErrorKind, Result, task};
 
 /// How long the cluster gets to answer one request.
@@ -190,11 +190,6 @@ impl Cluster {
         Ok(answers.into_iter().zip(names).map(explain).collect())
     }
 
-    /// Creates a consumer with the same connection properties, overridden by `settings`.
-    pub(crate) fn reader(&self, settings: &[(&str, &str)]) -> Result<Reader> {
-        reader::create(&self.config, SharedContext::clone(self.handle.context()), settings)
-    }
-
     /// Returns the properties and the context with which another client can connect in the same way.
     pub(crate) fn client_setup(&self) -> (ClientConfig, SharedContext) {
         (self.config.clone(), SharedContext::clone(self.handle.context()))
@@ -258,17 +253,7 @@ impl From<Code> for RequestError {
     }
 }
 
-/// Checks a topic name against Kafka's own rule. A legal name is also safe in a C string, a path and a printed command.
-pub(crate) fn check_topic_name(topic: &str) -> Result<()> {
-    let legal = topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if legal && topic.len() <= 249 && !matches!(topic, "" | "." | "..") {
-        return Ok(());
-    }
-    let rule = "1 to 249 ASCII letters, digits, dots, hyphens and underscores";
-    Err(Error::invalid(format!("{topic:?} is not a topic name: Kafka allows {rule}")))
-}
-
-pub(super) fn inherit(config: &ClientConfig) -> ClientConfig {
+pub(crate) fn inherit(config: &ClientConfig) -> ClientConfig {
     let mut config = config.clone();
     for name in NOT_INHERITED {
         config.remove(name);

@@ -84,3 +84,31 @@ pub(crate) fn rejected(error: KafkaError) -> Error {
         error => Error::caused_by(ErrorKind::InvalidInput, "cannot create the Kafka client", error),
     }
 }
+
+/// The values of `auto.offset.reset`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reset {
+    Earliest,
+    Latest,
+    Error,
+}
+
+impl Reset {
+    pub(crate) fn of(client: &Client<impl ClientContext>) -> Self {
+        Self::from_reported(read(client, c"auto.offset.reset").as_deref())
+    }
+
+    pub(crate) fn in_config(config: &ClientConfig) -> Result<Self> {
+        let parsed = config.create_native_config().map_err(rejected)?;
+        Ok(Self::from_reported(parsed.get("auto.offset.reset").ok().as_deref()))
+    }
+
+    /// librdkafka accepts several names for each value, and reports one. It may report none for its default.
+    fn from_reported(name: Option<&str>) -> Self {
+        match name.map(|name| name.trim_end_matches('\0')) {
+            Some("smallest") => Self::Earliest,
+            Some("error") => Self::Error,
+            _ => Self::Latest,
+        }
+    }
+}

@@ -7,7 +7,7 @@ use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_header_get_last, rd_ka
 use rdkafka::message::{BorrowedHeaders, Headers, OwnedHeaders};
 use rdkafka::types::{RDKafkaHeaders, RDKafkaRespErr};
 
-use super::framing::header_size;
+use crate::wire::sizes::header_size;
 
 const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 

@@ -64,6 +64,13 @@ pub(crate) fn add_position(
     Ok(())
 }
 
+/// Returns the leader epoch of each element, in order.
+pub(crate) fn leader_epochs(list: &TopicPartitionList) -> impl Iterator<Item = i32> {
+    // SAFETY: the iterator borrows the list, each index is in bounds, and the call only reads the element.
+    (0..list.count())
+        .map(|index| unsafe { sys::rd_kafka_topic_partition_get_leader_epoch((*list.ptr()).elems.add(index)) })
+}
+
 pub(crate) fn leader_epoch(message: &BorrowedMessage<'_>) -> i32 {
     // SAFETY: the borrow keeps the message alive, and the call only reads it.
     unsafe { sys::rd_kafka_message_leader_epoch(message.ptr()) }

@@ -28,7 +28,7 @@ mod raise;
 mod report;
 mod servers;
 mod size;
-mod snippets;
+pub(crate) mod snippets;
 
 pub use check::{Check, largest_threshold};
 pub use clients::{size_consumer, size_producer};

@@ -7,7 +7,7 @@ use rdkafka::admin::ConfigSource;
 
 use super::report::{Setting, Source};
 use super::size::{ENVELOPE, content_of_batch};
-use crate::kafka::admin::{Resource, Settings};
+use crate::kafka::admin::{Resource, ResourceConfig};
 use crate::{Cluster, Error, ErrorKind, Result};
 
 pub(super) const TOPIC_LIMIT: &str = "max.message.bytes";
@@ -47,7 +47,10 @@ impl Servers {
     /// Returns the lowest and the highest limit on a batch. Without a topic override, each broker applies its own.
     pub(super) fn limits(&self) -> Result<(usize, usize)> {
         let topic = self.limit.clone()?.value;
-        let inherited = self.brokers.iter().filter(|_| !self.has_override()).flat_map(|broker| &broker.limit);
+        if self.has_override() {
+            return Ok((topic, topic));
+        }
+        let inherited = self.brokers.iter().flat_map(|broker| &broker.limit);
         Ok(inherited.fold((topic, topic), |(low, high), limit| (low.min(limit.value), high.max(limit.value))))
     }
 
@@ -68,7 +71,7 @@ impl Broker {
     }
 }
 
-fn pick(settings: &Result<Settings>, name: &'static str) -> Result<Setting> {
+fn pick(settings: &Result<ResourceConfig>, name: &'static str) -> Result<Setting> {
     let not_shown = || Error::new(ErrorKind::Kafka, format!("the broker does not show {name}"));
     let (value, source) = settings.as_ref().map_err(Error::clone)?.get(name).ok_or_else(not_shown)?;
     let source = match source {

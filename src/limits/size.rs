@@ -1,6 +1,6 @@
 //! The size of a record as the producer and the broker each measure it.
 
-use crate::kafka::framing::{RECORD_OVERHEAD, varint_size};
+use crate::wire::sizes::{RECORD_OVERHEAD, varint_size};
 use crate::{Error, Result};
 
 const BATCH_HEADER: usize = 61;

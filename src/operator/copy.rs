@@ -1,19 +1,18 @@
 //! Copies a topic's records and their payloads to another topic, store or cluster.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use rdkafka::Message;
-use rdkafka::error::KafkaError;
 
 use super::Start;
+use super::selection::Selection;
 use super::sink::Sink;
 use super::transfer::Transfer;
 use crate::kafka::context::SharedContext;
-use crate::kafka::reader::is_harmless;
-use crate::store::name::topic_folder;
+use crate::scan::{COMMITTED, UntilEnd};
+use crate::wire::names::topic_folder;
 use crate::{ClaimCheckConsumer, Cluster, Error, LazyConsumer, LazyMessage, PayloadStore, Result};
 
 /// The most records that may be waiting for the broker's acknowledgement.
@@ -22,7 +21,7 @@ const MAX_UNACKNOWLEDGED: usize = 1_000;
 /// Copies a topic's committed records with their keys, headers, timestamps and partition numbers, in order.
 ///
 /// Each stored payload is copied to a new object in the target topic's folder, with the same compression and
-/// encryption. Inline records stay inline.
+/// encryption. Inline records stay inline, except the text of a reference, which every writer offloads.
 ///
 /// ```no_run
 /// use kafka_claim_check::PayloadStore;
@@ -39,12 +38,8 @@ const MAX_UNACKNOWLEDGED: usize = 1_000;
 #[derive(Clone)]
 #[must_use]
 pub struct CopyTopic {
-    from: String,
+    source: Selection,
     to: String,
-    start: Start,
-    group: Option<String>,
-    count: Option<u64>,
-    stops_at_end: bool,
     inline: bool,
     #[cfg(feature = "bakdata")]
     bakdata: Option<crate::Bakdata>,
@@ -70,12 +65,14 @@ impl CopyTopic {
     /// partitions.
     pub fn new(from: impl Into<String>, to: impl Into<String>) -> Self {
         Self {
-            from: from.into(),
+            source: Selection {
+                topic: from.into(),
+                start: Some(Start::Beginning),
+                group: None,
+                count: None,
+                stops_at_end: false,
+            },
             to: to.into(),
-            start: Start::Beginning,
-            group: None,
-            count: None,
-            stops_at_end: false,
             inline: false,
             #[cfg(feature = "bakdata")]
             bakdata: None,
@@ -85,24 +82,28 @@ impl CopyTopic {
 
     /// Sets where to start. With a [group](Self::group), only the beginning and the end are allowed, and they apply
     /// only to partitions without a committed offset.
-    pub fn start(self, start: Start) -> Self {
-        Self { start, ..self }
+    pub fn start(mut self, start: Start) -> Self {
+        self.source.start = Some(start);
+        self
     }
 
     /// Commits the offsets of copied records for this consumer group, so that a later run resumes there. That run may
     /// copy some records again.
-    pub fn group(self, group: impl Into<String>) -> Self {
-        Self { group: Some(group.into()), ..self }
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.source.group = Some(group.into());
+        self
     }
 
     /// Stops after this many records.
-    pub fn count(self, records: u64) -> Self {
-        Self { count: Some(records), ..self }
+    pub fn count(mut self, records: u64) -> Self {
+        self.source.count = Some(records);
+        self
     }
 
     /// Stops at the end of the topic. Without this, it waits for more records.
-    pub fn stop_at_end(self, stops_at_end: bool) -> Self {
-        Self { stops_at_end, ..self }
+    pub fn stop_at_end(mut self, stops_at_end: bool) -> Self {
+        self.source.stops_at_end = stops_at_end;
+        self
     }
 
     /// Puts every payload inline in its record. The copy stops at a payload that is encrypted, is too large for the
@@ -141,19 +142,18 @@ impl CopyTopic {
     pub async fn run(&self, source: (&Cluster, &PayloadStore), target: (&Cluster, &PayloadStore)) -> Result<Copied> {
         let partitions = self.check(source, target).await?;
         let sink = Sink::connect(target, &self.to).await?;
-        let consumer = self.consumer(source, &partitions).await?;
+        let (consumer, records) = self.consumer(source, &partitions).await?;
         let transfer =
             Transfer::new(target.1, &self.to, self.inline.then_some(sink.max_message_bytes), self.reads_bakdata());
 
         let sink = &sink;
         let transfer = &transfer;
-        let copies = self
-            .records(&consumer, source.0)
+        let copies = messages(&consumer, records)
             .map(|message| async move {
                 let message = message?;
                 Ok::<_, Error>((transfer.value_of(&message).await, message))
             })
-            .buffered(target.1.settings().concurrency)
+            .buffered(target.1.options().concurrency)
             .and_then(|(value, message)| async move {
                 let sent = async { sink.send(&message, value?).await }.await;
                 Ok((sent.map_err(|error| stopped_at(&message, error))?, message))
@@ -175,12 +175,14 @@ impl CopyTopic {
                 bytes: total.bytes + one.bytes,
                 erased: total.erased + one.erased,
             };
-            self.report.iter().for_each(|report| report(total.clone()));
+            if let Some(report) = &self.report {
+                report(total.clone());
+            }
             std::future::ready(Ok(total))
         });
         let copied = copied.await;
         // What has been copied is committed, however the copy ended.
-        let closed = if self.group.is_some() { consumer.close().await } else { Ok(()) };
+        let closed = if self.source.group.is_some() { consumer.close().await } else { Ok(()) };
         copied.and_then(|copied| closed.map(|()| copied))
     }
 
@@ -190,44 +192,46 @@ impl CopyTopic {
         (source, from): (&Cluster, &PayloadStore),
         (target, to): (&Cluster, &PayloadStore),
     ) -> Result<Vec<i32>> {
-        let (partitions, theirs) = tokio::try_join!(source.partitions(&self.from), target.partitions(&self.to))?;
+        let (partitions, theirs) =
+            tokio::try_join!(source.partitions(&self.source.topic), target.partitions(&self.to))?;
         if partitions != theirs {
-            let counts =
-                format!("{} has {} partitions, and {} has {}", self.from, partitions.len(), self.to, theirs.len());
+            let counts = format!(
+                "{} has {} partitions, and {} has {}",
+                self.source.topic,
+                partitions.len(),
+                self.to,
+                theirs.len()
+            );
             return Err(Error::invalid(format!("{counts}: a copy keeps each record's partition")));
         }
-        if self.from == self.to && source.topic_id(&self.from).await? == target.topic_id(&self.to).await? {
-            return Err(Error::invalid(format!("{} cannot be copied to itself", self.from)));
+        if self.source.topic == self.to
+            && source.topic_id(&self.source.topic).await? == target.topic_id(&self.to).await?
+        {
+            return Err(Error::invalid(format!("{} cannot be copied to itself", self.source.topic)));
         }
-        if self.from == self.to && !self.inline && from.shares_folder(to, &topic_folder(&self.to)?).await? {
+        if self.source.topic == self.to && !self.inline && from.shares_folder(to, &topic_folder(&self.to)?).await? {
             let danger = "the copies would be in the source's own folder, where its `gc` would delete them";
             return Err(Error::invalid(format!("{danger}: give the target another store or another name")));
         }
         Ok(partitions)
     }
 
-    async fn consumer(&self, (cluster, store): (&Cluster, &PayloadStore), partitions: &[i32]) -> Result<Consumer> {
-        let reset = match (&self.start, &self.group) {
-            (Start::End, _) => "latest",
-            (Start::Offset(_), None) => "error",
-            (Start::Beginning, _) | (_, None) => "earliest",
-            _ => {
-                return Err(Error::invalid("a group resumes where it left off, or starts at the beginning or the end"));
-            }
-        };
+    async fn consumer(
+        &self,
+        (cluster, store): (&Cluster, &PayloadStore),
+        partitions: &[i32],
+    ) -> Result<(Consumer, UntilEnd)> {
         let (mut config, context) = cluster.client_setup();
-        config.set("group.id", self.group.as_deref().unwrap_or("claim-check")).set("auto.offset.reset", reset);
-        config.set("enable.auto.commit", self.group.is_some().to_string()).set("enable.auto.offset.store", "false");
-        config.set("isolation.level", "read_committed").set("enable.partition.eof", self.stops_at_end.to_string());
+        self.source.configure(config.set(COMMITTED.0, COMMITTED.1))?;
         let builder = ClaimCheckConsumer::builder_with_context(&config, context, store.clone());
         #[cfg(feature = "bakdata")]
-        let builder = self.bakdata.iter().cloned().fold(builder, crate::ConsumerBuilder::bakdata);
+        let builder = match self.bakdata.clone() {
+            Some(format) => builder.bakdata(format),
+            None => builder,
+        };
         let consumer = builder.build_lazy()?;
-        match self.group {
-            Some(_) => consumer.subscribe(&[&self.from])?,
-            None => consumer.assign(&self.start.assignment(cluster, &self.from, partitions).await?)?,
-        }
-        Ok(consumer)
+        let records = self.source.begin_with(&consumer, cluster, &config, partitions).await?;
+        Ok((consumer, records))
     }
 
     fn reads_bakdata(&self) -> bool {
@@ -236,69 +240,30 @@ impl CopyTopic {
         #[cfg(not(feature = "bakdata"))]
         false
     }
-
-    fn records<'a>(
-        &'a self,
-        consumer: &'a Consumer,
-        cluster: &'a Cluster,
-    ) -> impl Stream<Item = Result<LazyMessage>> + Send + 'a {
-        let records = stream::try_unfold(HashSet::new(), move |mut ended| async move {
-            loop {
-                let error = match consumer.recv().await {
-                    Ok(message) => return Ok(Some((message, ended))),
-                    Err(error) => error,
-                };
-                match (error.kafka_error(), error.record()) {
-                    (Some(KafkaError::PartitionEOF(partition)), _) => _ = ended.insert(*partition),
-                    // The client reconnects forever. Let it, as long as the cluster still answers a metadata request.
-                    (Some(cause), _) if is_harmless(cause) && (self.group.is_none() || !is_denial(cause)) => {
-                        _ = cluster.partitions(&self.from).await?;
-                    }
-                    (_, Some(record)) => {
-                        let position =
-                            format!("stopped at {} [{}] at offset {}", self.from, record.partition(), record.offset());
-                        return Err(Error::from(error).context(position));
-                    }
-                    _ => return Err(error.into()),
-                }
-                let assigned = Vec::from_iter(consumer.assignment()?.elements().iter().map(|it| it.partition()));
-                if is_finished(&assigned, &ended) {
-                    return Ok(None);
-                }
-            }
-        });
-        records.take(self.count.map_or(usize::MAX, |count| count as usize))
-    }
 }
 
-/// A group member has no partitions in the middle of a rebalance, which does not mean that it has read them all.
-fn is_finished(assigned: &[i32], ended: &HashSet<i32>) -> bool {
-    !assigned.is_empty() && assigned.iter().all(|partition| ended.contains(partition))
+/// Ends with an error at the first record that cannot be resolved.
+fn messages(consumer: &Consumer, records: UntilEnd) -> impl Stream<Item = Result<LazyMessage>> + Send {
+    stream::try_unfold(records, move |mut records| async move {
+        let Some(next) = records.next(consumer).await? else { return Ok(None) };
+        let message = next.map_err(|error| match error.record() {
+            Some(it) => Error::from(error.clone()).context(position(it.topic(), it.partition(), it.offset())),
+            None => error.into(),
+        })?;
+        Ok(Some((message, records)))
+    })
 }
 
-fn is_denial(error: &KafkaError) -> bool {
-    error.rdkafka_error_code() == Some(rdkafka::error::RDKafkaErrorCode::GroupAuthorizationFailed)
+fn position(topic: &str, partition: i32, offset: i64) -> String {
+    format!("stopped at {topic} [{partition}] at offset {offset}")
 }
 
 fn stopped_at(message: &LazyMessage, error: Error) -> Error {
-    error.context(format!("stopped at {} [{}] at offset {}", message.topic(), message.partition(), message.offset()))
+    error.context(position(message.topic(), message.partition(), message.offset()))
 }
 
 impl fmt::Debug for CopyTopic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CopyTopic").field("from", &self.from).field("to", &self.to).finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_copy_is_finished_only_at_the_end_of_every_assigned_partition() {
-        let ended = HashSet::from([0]);
-        assert!(is_finished(&[0], &ended));
-        assert!(!is_finished(&[0, 1], &ended));
-        assert!(!is_finished(&[], &ended), "the group is rebalancing");
+        f.debug_struct("CopyTopic").field("from", &self.source.topic).field("to", &self.to).finish_non_exhaustive()
     }
 }

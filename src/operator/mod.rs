@@ -19,7 +19,8 @@
 
 mod copy;
 mod erase;
-mod read;
+mod record;
+pub(crate) mod selection;
 mod sink;
 mod start;
 mod status;
@@ -27,14 +28,11 @@ mod transfer;
 
 use std::time::Duration;
 
-use rdkafka::Message;
-
 pub use copy::{Copied, CopyTopic};
 pub use erase::{Erase, Erased, ErasedRecord};
 pub use start::Start;
 pub use status::{PartitionStatus, status};
 
-use crate::kafka::adapter::is_marked;
 use crate::{Cluster, Error, PayloadStore, Result};
 
 /// Returns a [presigned URL](PayloadStore::link) for the payload of the record at this partition and offset.
@@ -55,8 +53,8 @@ pub async fn link(
     offset: i64,
     expires: Duration,
 ) -> Result<String> {
-    let record = read::record_at(cluster, topic, partition, offset).await?;
-    let reference = store.reference_in(record.payload(), is_marked(record.headers()))?;
+    let record = record::record_at(cluster, topic, partition, offset).await?;
+    let reference = store.reference_of(&record)?;
     let is_inline = || Error::invalid(format!("{topic} [{partition}] at offset {offset} has no payload in the store"));
     store.link(&reference.ok_or_else(is_inline)?, expires).await
 }

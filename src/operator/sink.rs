@@ -7,9 +7,10 @@ use rdkafka::util::Timeout;
 
 use super::Copied;
 use super::transfer::CopyValue;
+use crate::claim::budget::{self, Budget, Permit};
 use crate::kafka::context::SharedContext;
 use crate::kafka::{config, headers};
-use crate::store::name::ObjectId;
+use crate::wire::names::ObjectId;
 use crate::{
     ClaimCheckProducer, Cluster, DeliveryFuture, Error, ErrorKind, LazyMessage, PayloadStore, Result, limits, task,
 };
@@ -28,6 +29,7 @@ pub(super) struct Sink {
     /// The broker may reject a record larger than this, so nothing is sent after one until it is acknowledged.
     safe_size: usize,
     delivery_timeout: Timeout,
+    unacknowledged: Budget,
 }
 
 /// A record that has been sent or skipped.
@@ -36,6 +38,7 @@ pub(super) struct Sent {
     delivery: Option<DeliveryFuture>,
     /// What it adds to the totals.
     copied: Copied,
+    _memory: Option<Permit>,
 }
 
 impl Sink {
@@ -62,7 +65,8 @@ impl Sink {
         DELIVERY_TIMEOUT.into_iter().for_each(|name| _ = config.set(name, "0"));
         let client = config.create_with_context(context).map_err(config::rejected)?;
         let producer = ClaimCheckProducer::builder(client, store.clone()).never_offload(topic).build()?;
-        Ok(Self { producer, topic: topic.into(), max_message_bytes, safe_size, delivery_timeout })
+        let unacknowledged = Budget::new(budget::COPY_UNACKNOWLEDGED);
+        Ok(Self { producer, topic: topic.into(), max_message_bytes, safe_size, delivery_timeout, unacknowledged })
     }
 
     pub(super) async fn send(&self, source: &LazyMessage, value: CopyValue) -> Result<Sent> {
@@ -85,13 +89,14 @@ impl Sink {
                     // The note for cleanup comes first, because a record that times out may still be written.
                     self.producer.write_note(&self.topic, id.day()).await;
                     // The record may have waited long for earlier ones.
-                    id.require_fresh(self.producer.store().settings().max_upload_age)?;
+                    id.require_fresh(self.producer.store().options().max_upload_age)?;
                 }
                 self.in_time(self.producer.enqueue_payload(record, *reference)).await?
             }
             CopyValue::Inline(bytes) => {
                 sent.copied.bytes = bytes.len() as u64;
                 let envelope = source.key().map_or(0, <[u8]>::len) + source.headers().map_or(0, headers::wire_size);
+                sent._memory = Some(self.unacknowledged.take(envelope + bytes.len()).await);
                 is_risky = envelope + bytes.len() > self.safe_size;
                 self.in_time(self.producer.enqueue_payload(record, bytes)).await?
             }

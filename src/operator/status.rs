@@ -1,18 +1,13 @@
 //! Finds out why a consumer group is stuck.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use rdkafka::consumer::Consumer;
+use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
-use rdkafka::{Message, TopicPartitionList};
 
-use super::read::{COMMITTED, TopicReader, with_reader};
-use crate::budget::Budget;
-use crate::kafka::adapter::is_marked;
-use crate::kafka::cluster::TIMEOUT;
-use crate::store::Download;
+use crate::claim::budget::Budget;
+use crate::scan::{COMMITTED, RangeReader, with_reader};
 use crate::{Cluster, Error, ErrorKind, PayloadStore, Result};
 
 /// A consumer group's position in one partition.
@@ -60,29 +55,30 @@ pub struct PartitionStatus {
 /// It can be dropped at any point.
 pub async fn status(cluster: &Cluster, store: &PayloadStore, topic: &str, group: &str) -> Result<Vec<PartitionStatus>> {
     let settings = [("group.id", group), COMMITTED, ("max.partition.fetch.bytes", "1"), ("fetch.wait.max.ms", "100")];
-    let partitions = with_reader(cluster, topic, &settings, next_records).await?;
+    let numbers = cluster.partitions(topic).await?;
+    let partitions =
+        with_reader(cluster, topic, &settings, move |reader, topic| next_records(reader, topic, &numbers)).await?;
     let check = async |(mut status, record): (PartitionStatus, Option<OwnedMessage>)| {
         if let Some(record) = record {
             status.error = resolve(store, &record, &mut status).await.err().filter(|it| it.kind() != ErrorKind::Erased);
         }
         status
     };
-    Ok(stream::iter(partitions).map(check).buffered(store.settings().concurrency).collect().await)
+    Ok(stream::iter(partitions).map(check).buffered(store.options().concurrency).collect().await)
 }
 
-fn next_records(reader: &TopicReader) -> Result<Vec<(PartitionStatus, Option<OwnedMessage>)>> {
-    let logs = reader.spans()?;
-    let mut list = TopicPartitionList::new();
-    logs.keys().for_each(|partition| _ = list.add_partition(&reader.topic, *partition));
-    let unread = |error| Error::kafka("cannot read the group's offsets", error);
-    let list = reader.client.committed_offsets(list, TIMEOUT).map_err(unread)?;
-    let offsets = list.elements().into_iter().map(|it| it.error().map(|()| (it.partition(), it.offset().to_raw())));
-    let offsets = offsets.collect::<Result<BTreeMap<_, _>, _>>().map_err(unread)?;
-    let committed = |partition: &i32| offsets[partition].filter(|offset| *offset >= 0);
+fn next_records(
+    reader: &mut RangeReader,
+    topic: &str,
+    partitions: &[i32],
+) -> Result<Vec<(PartitionStatus, Option<OwnedMessage>)>> {
+    let logs = reader.spans(topic, partitions)?;
+    let offsets = reader.committed(topic, partitions)?;
+    let committed = |partition: &i32| offsets.get(partition).copied();
 
     let ahead =
         |(partition, log): (&i32, &Range<i64>)| (*partition, log.start.max(committed(partition).unwrap_or(0))..log.end);
-    let mut records = reader.first_records(logs.iter().map(ahead).collect())?;
+    let mut records = reader.first_records(topic, &logs.iter().map(ahead).collect())?;
     let describe = |(partition, log): (i32, Range<i64>)| {
         let record = records.remove(&partition);
         let waits_at = record.as_ref().map(Message::offset);
@@ -105,8 +101,8 @@ fn next_records(reader: &TopicReader) -> Result<Vec<(PartitionStatus, Option<Own
 }
 
 async fn resolve(store: &PayloadStore, record: &OwnedMessage, status: &mut PartitionStatus) -> Result<()> {
-    let Some(reference) = store.reference_in(record.payload(), is_marked(record.headers()))? else { return Ok(()) };
+    let Some(reference) = store.reference_of(record)? else { return Ok(()) };
     status.stored_payload_size = Some(reference.size());
-    status.is_erasable = store.offloaded_to(record.topic(), &reference).is_ok();
-    Download::new(store, reference)?.chunks(Budget::new(0)).try_for_each(|_| std::future::ready(Ok(()))).await
+    status.is_erasable = store.erasable(&reference, |topic| topic == record.topic()).is_ok();
+    store.download(reference)?.chunks(Budget::new(0)).try_for_each(|_| std::future::ready(Ok(()))).await
 }

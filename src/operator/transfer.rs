@@ -2,14 +2,11 @@
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
-use crate::budget::Budget;
+use crate::claim::budget::{self, Budget};
+use crate::claim::{DEFAULT_CHECK_IN_THRESHOLD, Policy, Route};
+use crate::wire::names::ObjectId;
+use crate::wire::{Likeness, likeness};
 use crate::{Error, ErrorKind, LazyMessage, Payload, PayloadReader, PayloadStore, Reference, Result};
-
-const MEMORY_BUDGET: usize = 256 << 20;
-/// A transfer holds a small payload twice. Of a large one, it holds only the ranges and parts in flight.
-const MAX_MEMORY_PER_TRANSFER: u64 = 96 << 20;
-/// A compressed value in bakdata's format can inflate past Kafka's limit. Above this size it is offloaded.
-const LARGEST_INFLATED: u64 = 990_000;
 
 pub(super) struct Transfer {
     /// The target store, with each encoding. It is indexed by compression, and then by encryption.
@@ -17,7 +14,8 @@ pub(super) struct Transfer {
     topic: String,
     /// The size limit of a payload, if every payload is to be copied inline.
     inline_limit: Option<u64>,
-    may_inflate: bool,
+    /// Decides for the values that are not in a store yet.
+    policy: Policy,
     budget: Budget,
 }
 
@@ -34,7 +32,9 @@ pub(super) enum CopyValue {
 impl Transfer {
     pub(super) fn new(store: &PayloadStore, topic: &str, inline_limit: Option<u64>, may_inflate: bool) -> Self {
         let stores = [false, true].map(|zstd| [false, true].map(|age| store.also_encoding(zstd, age)));
-        Self { stores, topic: topic.into(), inline_limit, may_inflate, budget: Budget::new(MEMORY_BUDGET) }
+        // A record that Kafka has held needs no object. But bakdata's format can have held it compressed.
+        let policy = Policy::without_client(if may_inflate { DEFAULT_CHECK_IN_THRESHOLD } else { usize::MAX });
+        Self { stores, topic: topic.into(), inline_limit, policy, budget: Budget::new(budget::COPY) }
     }
 
     pub(super) async fn value_of(&self, message: &LazyMessage) -> Result<CopyValue> {
@@ -42,9 +42,8 @@ impl Transfer {
         let encoding = message.reference().map(|reference| reference.encoding.clone()).unwrap_or_default();
         let size = reader.size();
         let is_encrypted = encoding.age_key.is_some();
-        let _permit =
-            self.budget.take(size.unwrap_or(16 << 20).saturating_mul(2).min(MAX_MEMORY_PER_TRANSFER) as usize).await;
-        if let Err(error) = reader.fill_buf().await.map_err(from_io_error) {
+        let _permit = self.budget.take(budget::for_copy(size)).await;
+        if let Err(error) = reader.fill_buf().await.map_err(Error::from_io) {
             return match error.kind() {
                 ErrorKind::Erased => Ok(CopyValue::Erased),
                 ErrorKind::Expired => Ok(CopyValue::Expired),
@@ -52,31 +51,44 @@ impl Transfer {
             };
         }
 
-        let needs_object = message.is_stored() || (self.may_inflate && size > Some(LARGEST_INFLATED));
-        if needs_object && self.inline_limit.is_none() {
-            let payload = size.into_iter().fold(Payload::reader(reader), Payload::with_len);
-            let store = &self.stores[usize::from(encoding.zstd)][usize::from(is_encrypted)];
-            return Ok(CopyValue::Stored(Box::new(store.offload(&self.topic, payload).await?)));
+        let store = &self.stores[usize::from(encoding.zstd)][usize::from(is_encrypted)];
+        // The sink knows the target's cluster, and writes the note.
+        let offload = async |payload| {
+            let id = ObjectId::new();
+            Ok(CopyValue::Stored(Box::new(store.upload(&id.path(&self.topic)?, id, payload).await?)))
+        };
+        match self.inline_limit {
+            None if message.is_stored() => {
+                let payload = Payload::reader(reader);
+                offload(if let Some(size) = size { payload.with_len(size) } else { payload }).await
+            }
+            None => {
+                let bytes = read_all(reader, u64::MAX).await?;
+                match self.policy.route(&self.topic, 0, Some(&bytes), &mut Vec::new(), || Ok(0))? {
+                    Route::Offload => offload(bytes.into()).await,
+                    Route::Inline | Route::Forward => Ok(CopyValue::Inline(bytes)),
+                }
+            }
+            Some(_) if is_encrypted => {
+                Err(Error::invalid("its payload is encrypted, and in a record it would be in the clear"))
+            }
+            Some(limit) => {
+                let bytes = read_all(reader, limit).await?;
+                if likeness(&bytes) == Likeness::Typed || (message.is_stored() && Reference::resembles(&bytes)) {
+                    return Err(Error::invalid(
+                        "its payload looks like a reference, so a reader would misread it inline",
+                    ));
+                }
+                Ok(CopyValue::Inline(bytes))
+            }
         }
-        if is_encrypted {
-            return Err(Error::invalid("its payload is encrypted, and in a record it would be in the clear"));
-        }
-        let bytes = read_all(reader, self.inline_limit.unwrap_or(u64::MAX)).await?;
-        if Reference::resembles(&bytes) {
-            return Err(Error::invalid(if message.is_stored() {
-                "its payload looks like a reference, so a reader with `resolve_unmarked` would misread it inline"
-            } else {
-                "it looks like a reference that has lost its header: use `resolve_unmarked`"
-            }));
-        }
-        Ok(CopyValue::Inline(bytes))
     }
 }
 
 async fn read_all(reader: PayloadReader, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if reader.size() <= Some(limit) {
-        reader.take(limit.saturating_add(1)).read_to_end(&mut bytes).await.map_err(from_io_error)?;
+        reader.take(limit.saturating_add(1)).read_to_end(&mut bytes).await.map_err(Error::from_io)?;
         if bytes.len() as u64 <= limit {
             return Ok(bytes);
         }
@@ -85,8 +97,4 @@ async fn read_all(reader: PayloadReader, limit: u64) -> Result<Vec<u8>> {
         ErrorKind::TooLarge,
         format!("its payload is over the target's `message.max.bytes`, which is {limit}"),
     ))
-}
-
-fn from_io_error(error: std::io::Error) -> Error {
-    error.downcast().unwrap_or_else(|error| Error::io("cannot read the payload", error))
 }

@@ -7,15 +7,15 @@ use rdkafka::ClientContext;
 use rdkafka::producer::future_producer::Delivery;
 use tracing::Instrument;
 
-use super::delivery::{DeliveryState, outcome};
+use super::delivery::DeliveryState;
 use super::queue::Ticket;
 use super::record::{BorrowedRecord, OwnedRecord};
 use super::submit::sent_inline;
 use super::{DeliveryFuture, SendError, Shared};
-use crate::budget::{Budget, Permit};
-use crate::store::name::ObjectId;
-use crate::store::{Upload, UploadProgress};
+use crate::claim::budget::{Budget, Permit};
 use crate::telemetry::{self, Carried, Direction};
+use crate::transfer::{Upload, UploadProgress};
+use crate::wire::names::ObjectId;
 use crate::{Reference, Result};
 
 /// A record that is queued and has its memory reserved. It is sent whether or not anyone awaits its delivery.
@@ -47,12 +47,12 @@ impl PayloadSource {
 impl<C: ClientContext + 'static> Shared<C> {
     pub(super) fn spawn_inline(self: &Arc<Self>, job: Job, progress: UploadProgress) -> DeliveryFuture {
         job.ticket.mark_enqueued();
-        DeliveryFuture(DeliveryState::Queued(tokio::spawn(self.clone().deliver_inline(job, progress))))
+        self.delivery(DeliveryState::Queued(tokio::spawn(self.clone().deliver_inline(job, progress))))
     }
 
     pub(super) fn spawn_wrapped(self: &Arc<Self>, job: Job, source: PayloadSource) -> DeliveryFuture {
         job.ticket.mark_enqueued();
-        DeliveryFuture(DeliveryState::Queued(tokio::spawn(self.clone().deliver_wrapped(job, source).in_current_span())))
+        self.delivery(DeliveryState::Queued(tokio::spawn(self.clone().deliver_wrapped(job, source).in_current_span())))
     }
 
     pub(super) fn start_upload(
@@ -75,7 +75,7 @@ impl<C: ClientContext + 'static> Shared<C> {
         };
         // librdkafka has its own copy, and its own budget.
         drop((record, ticket, permit));
-        outcome(report.await)
+        report.await
     }
 
     /// Uploads and sends a record. The payload and its memory permit are held until the broker has answered, so that an
@@ -87,24 +87,23 @@ impl<C: ClientContext + 'static> Shared<C> {
         let send = async {
             let (reference, id) = self.store_payload(&record, source).await?;
             new_object = id.and(reference.as_ref()).map(|reference| reference.uri().to_owned());
-            let wire = self.format.wrap(
-                record.key.as_deref(),
-                record.payload.as_deref(),
-                record.headers.clone(),
-                reference.as_ref(),
-            );
+            let mut headers = record.headers.clone();
+            let wire =
+                self.format.wrap(record.key.as_deref(), record.payload.as_deref(), &mut headers, reference.as_ref());
             let wrapped = || {
-                id.map_or(Ok(()), |id| id.require_fresh(self.max_upload_age))?;
+                id.map_or(Ok(()), |id| id.require_fresh(self.store.options().max_upload_age))?;
                 Ok(BorrowedRecord {
                     key: wire.key.as_deref(),
                     payload: wire.value.as_deref(),
-                    headers: wire.headers.clone(),
+                    headers: headers.clone(),
                     ..record.borrow()
                 })
             };
             let report = self.send_to_client(&ticket, wrapped).await?;
-            let day = id.filter(|_| self.format.is_collected()).map(ObjectId::day);
-            let note = day.and_then(|day| self.notes.due(&record.topic, day));
+            let note = match id {
+                Some(id) if self.format.is_collected() => self.notes.due(&record.topic, id.day()),
+                _ => None,
+            };
             match reference {
                 Some(reference) => telemetry::record(Direction::Produce, Carried::Offloaded, reference.size()),
                 None => telemetry::record(
@@ -118,7 +117,7 @@ impl<C: ClientContext + 'static> Shared<C> {
         let sent = ticket.attempt(send).await;
         ticket.leave_order();
         let result = match sent {
-            Ok((report, note)) => outcome(report.await).map(|delivery| (delivery, note)),
+            Ok((report, note)) => report.await.map(|delivery| (delivery, note)),
             Err(error) => Err(SendError::not_sent(&record.topic, error)),
         };
         let (delivery, note) =
@@ -126,7 +125,7 @@ impl<C: ClientContext + 'static> Shared<C> {
         drop((ticket, permit));
         // Write the note before reporting the delivery, because a program may exit as soon as it has the report.
         if let Some(note) = note {
-            self.notes.write(note, &self.client, &self.store).await;
+            self.write_due_note(note).await;
         }
         Ok(delivery)
     }

@@ -2,20 +2,19 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rdkafka::ClientContext;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{FutureProducer, Producer};
 use tokio::sync::Semaphore;
 
-use super::notes::Notes;
-use super::policy::{Policy, Thresholds};
 use super::queue::Queue;
+use super::report::Reports;
 use super::{ClaimCheckProducer, SendOrder, Shared};
-use crate::budget::Budget;
-use crate::format::{Format, Native};
+use crate::claim::budget::{self, Budget};
+use crate::claim::{Format, Native, Policy, Thresholds};
 use crate::kafka::config;
+use crate::store::note_schedule::NoteSchedule;
 use crate::{Error, PayloadStore, Result};
 
 /// Options for a [`ClaimCheckProducer`]. The defaults suit production.
@@ -38,19 +37,17 @@ pub struct ProducerBuilder<C: ClientContext + 'static = DefaultClientContext> {
     thresholds: Thresholds,
     order: SendOrder,
     memory_budget: usize,
-    max_upload_age: Duration,
 }
 
 impl<C: ClientContext + 'static> ProducerBuilder<C> {
     pub(super) fn new(client: FutureProducer<C>, store: PayloadStore) -> Self {
         Self {
-            max_upload_age: store.settings().max_upload_age,
             client,
             store,
             format: Box::new(Native),
             thresholds: Thresholds::default(),
             order: SendOrder::default(),
-            memory_budget: 256 << 20,
+            memory_budget: budget::PRODUCER,
         }
     }
 
@@ -69,7 +66,7 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
     }
 
     /// Keeps a topic's payloads inline, so that plain consumers can read them. Sending one that is too large then
-    /// fails.
+    /// fails, and so does one that is the text of a reference.
     pub fn never_offload(mut self, topic: impl Into<String>) -> Self {
         self.thresholds.by_topic.insert(topic.into(), None);
         self
@@ -91,14 +88,6 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         self
     }
 
-    /// Fails a record, without sending it, if its upload began longer ago than this.
-    ///
-    /// Cleanup's grace period must be longer. Default: [the store's](crate::PayloadStoreBuilder::max_upload_age), 12 hours.
-    pub fn max_upload_age(mut self, age: Duration) -> Self {
-        self.max_upload_age = age;
-        self
-    }
-
     /// Writes records that bakdata's Java serde reads, instead of this crate's references.
     #[cfg(feature = "bakdata")]
     pub fn bakdata(mut self, format: crate::Bakdata) -> Self {
@@ -113,18 +102,13 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the client has `delivery.report.only.error` set, or the
     /// record format cannot describe the store's objects.
     pub fn build(self) -> Result<ClaimCheckProducer<C>> {
-        let Self { client, store, format, thresholds, order, memory_budget, max_upload_age } = self;
+        let Self { client, store, format, thresholds, order, memory_budget } = self;
         if config::effective(client.client(), c"delivery.report.only.error")? {
             return Err(Error::invalid("with `delivery.report.only.error` no send would ever end: leave it off"));
         }
         format.check_store(&store)?;
         let is_idempotent: bool = config::effective(client.client(), c"enable.idempotence")?;
-        if is_idempotent && config::effective::<u32>(client.client(), c"max.in.flight")? > 1 {
-            tracing::warn!(
-                "if a broker refuses an idempotent producer's first batch and takes its second, librdkafka loses the \
-                 first and reports it as delivered: set `max.in.flight=1` to rule that out"
-            );
-        }
+        let is_transactional = config::read(client.client(), c"transactional.id").is_some_and(|id| !id.is_empty());
         let record_limit: usize = config::effective(client.client(), c"message.max.bytes")?;
         // A record that is larger than the client's whole queue would wait for space for ever.
         let queue_kib: usize = config::effective(client.client(), c"queue.buffering.max.kbytes")?;
@@ -134,14 +118,15 @@ impl<C: ClientContext + 'static> ProducerBuilder<C> {
         Ok(ClaimCheckProducer(Arc::new(Shared {
             policy: Policy { thresholds, client_limit },
             queue: Queue::default(),
-            notes: Notes::new(),
+            notes: NoteSchedule::new(),
+            unawaited: Arc::default(),
             budget: Budget::new(memory_budget),
-            upload_slots: Semaphore::new(store.settings().concurrency),
+            upload_slots: Semaphore::new(store.options().concurrency),
             client,
             store,
             format,
             order,
-            max_upload_age,
+            reports: Reports::new(is_idempotent, is_transactional),
         })))
     }
 }

@@ -7,9 +7,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
 
 use super::record::OwnedRecord;
-use crate::kafka::framing::RECORD_OVERHEAD;
 use crate::kafka::headers;
 use crate::telemetry::{self, Direction};
+use crate::wire::sizes::RECORD_OVERHEAD;
 use crate::{Error, ErrorKind};
 
 /// The error of a send: why a record was not acknowledged, and whether it may have been written anyway.

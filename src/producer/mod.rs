@@ -1,6 +1,6 @@
 //! The producer. Its uploads overlap, and its records still reach Kafka in order.
 //!
-//! `policy` and `order` make the decisions, without I/O. A send has two halves. The caller's half (`submit`, or
+//! `claim` decides what to offload and `order` what goes next, both without I/O. A send has two halves. The caller's half (`submit`, or
 //! `stream` for a payload that is not in memory) queues the record and reserves its memory. A task (`background`) does
 //! the rest.
 
@@ -10,16 +10,16 @@ mod delivery;
 mod error;
 mod notes;
 mod order;
-mod policy;
 mod queue;
 mod record;
+mod report;
 mod stream;
 mod submit;
 mod transaction;
+mod unawaited;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rdkafka::ClientContext;
 use rdkafka::client::DefaultClientContext;
@@ -34,14 +34,15 @@ pub use delivery::DeliveryFuture;
 pub use error::SendError;
 pub use order::SendOrder;
 
-use crate::budget::Budget;
-use crate::format::Format;
+use crate::claim::budget::Budget;
+use crate::claim::{Format, Policy};
+use crate::store::note_schedule::NoteSchedule;
 use crate::{Payload, PayloadStore, Result};
-use notes::Notes;
-use policy::Policy;
 use queue::Queue;
 use record::as_bytes;
+use report::Reports;
 use submit::OwnedPayload;
+use unawaited::Unawaited;
 
 /// A [`FutureProducer`] that sends payloads of any size. Clones share one order and one memory budget.
 ///
@@ -70,10 +71,11 @@ struct Shared<C: ClientContext + 'static> {
     policy: Policy,
     order: SendOrder,
     queue: Queue,
-    notes: Notes,
+    notes: NoteSchedule,
     budget: Budget,
     upload_slots: Semaphore,
-    max_upload_age: Duration,
+    reports: Reports,
+    unawaited: Arc<Unawaited>,
 }
 
 impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
@@ -101,10 +103,8 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///   or [`TooLargeForTopic`](crate::ErrorKind::TooLargeForTopic) if the broker refuses its size.
     /// - [`Unavailable`](crate::ErrorKind::Unavailable) if `queue_timeout` runs out, or the store fails. Other errors
     ///   of the store, such as [`Denied`](crate::ErrorKind::Denied), keep their kind.
-    /// - [`Malformed`](crate::ErrorKind::Malformed) if the record has the `claim-check` header and its value is not a
-    ///   reference.
     /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the payload must be offloaded and the topic's name is
-    ///   illegal.
+    ///   illegal, or if the payload is the text of a reference and its topic is never offloaded.
     /// - [`Aborted`](crate::ErrorKind::Aborted) if the record's transaction ends before it is sent.
     /// - [`Kafka`](crate::ErrorKind::Kafka) for any other error of the Kafka client.
     ///
@@ -147,9 +147,9 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
 
     /// Like [`send`](Self::send), for owned bytes, a file, a reader, an existing object or a reference: see [`Payload`].
     ///
-    /// A file or reader is uploaded as it is read, in constant memory, and a short one still goes inline. The record is
-    /// queued only once the source has been read to its end, so a slow source delays no other record, and later sends
-    /// may overtake it. `queue_timeout` does not end an upload that has begun.
+    /// A file or reader is uploaded as it is read, in constant memory, and a short one still goes inline. Later sends
+    /// with the same key or the same explicit partition wait for it. Others may pass it until the source has been read
+    /// to its end. `queue_timeout` does not end an upload that has begun.
     ///
     /// # Errors
     ///

@@ -39,6 +39,13 @@ impl OrderKey {
         Self::of(("memory", topic))
     }
 
+    /// Returns the keys of a record's own key and of its explicit partition. They hold in every [`SendOrder`].
+    pub(super) fn of_record(topic: &str, key: Option<&[u8]>, partition: Option<i32>) -> Vec<Self> {
+        let by_key = key.map(|key| Self::of(("key", topic, key)));
+        let partition = partition.filter(|partition| *partition >= 0);
+        by_key.into_iter().chain(partition.map(|partition| Self::of(("partition", topic, partition)))).collect()
+    }
+
     fn of(name: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);
@@ -49,18 +56,12 @@ impl OrderKey {
 impl SendOrder {
     /// Returns the keys under which a record must be first before it is sent.
     pub(super) fn order_keys(self, topic: &str, key: Option<&[u8]>, partition: Option<i32>) -> Vec<OrderKey> {
-        match self {
+        let mut order_keys = OrderKey::of_record(topic, key, partition);
+        if self == Self::PerTopic {
             // The partition is chosen inside librdkafka, so nothing finer would keep its order.
-            Self::PerTopic => vec![OrderKey::of(("topic", topic))],
-            Self::PerKey => {
-                let partition = partition.filter(|partition| *partition >= 0);
-                let by_key = key.map(|key| OrderKey::of(("key", topic, key)));
-                by_key
-                    .into_iter()
-                    .chain(partition.map(|partition| OrderKey::of(("partition", topic, partition))))
-                    .collect()
-            }
+            order_keys.push(OrderKey::of(("topic", topic)));
         }
+        order_keys
     }
 }
 
@@ -73,8 +74,13 @@ pub(super) struct Order {
 impl Order {
     pub(super) fn join(&mut self, order_keys: impl IntoIterator<Item = OrderKey>) -> Sequence {
         self.next += 1;
-        self.waiting.extend(order_keys.into_iter().map(|order_key| (order_key, self.next)));
+        self.add_keys(self.next, order_keys);
         self.next
+    }
+
+    /// Puts a record under more keys, in the position that it has had since it joined.
+    pub(super) fn add_keys(&mut self, sequence: Sequence, order_keys: impl IntoIterator<Item = OrderKey>) {
+        self.waiting.extend(order_keys.into_iter().map(|order_key| (order_key, sequence)));
     }
 
     /// Removes a record from one key. Returns the record that has become first as a result, if any.

@@ -34,8 +34,6 @@ struct Epoch {
 pub(super) struct Ticket {
     queue: Queue,
     epoch: Arc<Epoch>,
-    /// Its position among the unsent records. A streamed record gets a later `sequence` under its other keys.
-    accepted: Sequence,
     sequence: Sequence,
     order_keys: Vec<OrderKey>,
     memory_key: Option<OrderKey>,
@@ -58,7 +56,6 @@ impl Queue {
         Ticket {
             queue: self.clone(),
             epoch: state.epoch.clone(),
-            accepted: sequence,
             sequence,
             order_keys: Vec::new(),
             memory_key: None,
@@ -96,12 +93,21 @@ impl Queue {
 }
 
 impl Ticket {
-    /// Puts the record at the end of the order. Returns whether no record is ahead of it.
+    /// Makes later records with one of these keys wait for this one, before it is ready to join the order.
+    pub(super) fn hold_place(&mut self, order_keys: Vec<OrderKey>) {
+        self.queue.0.lock().order.add_keys(self.sequence, order_keys.iter().copied());
+        self.order_keys = order_keys;
+    }
+
+    /// Puts the record in the order, ahead of those that were accepted later and have not gone yet. Some of them may
+    /// be waiting for it. `order_keys` must include those of a place that it holds.
+    ///
+    /// Returns whether no record is ahead of it.
     pub(super) fn join_order(&mut self, topic: &str, order_keys: Vec<OrderKey>) -> bool {
         self.order_keys = order_keys;
         self.memory_key = Some(OrderKey::memory(topic));
         let order = &mut self.queue.0.lock().order;
-        self.sequence = order.join(self.order_keys.iter().copied().chain(self.memory_key));
+        order.add_keys(self.sequence, self.order_keys.iter().copied().chain(self.memory_key));
         order.is_first(&self.order_keys, self.sequence)
     }
 
@@ -152,11 +158,12 @@ impl Ticket {
     }
 
     fn leave(&self, also: Option<OrderKey>) {
-        let order_keys = self.order_keys.iter().copied().chain(also).map(|order_key| (order_key, self.sequence));
+        let order_keys = self.order_keys.iter().copied().chain(also).chain([OrderKey::UNSENT]);
         let mut state = self.queue.0.lock();
         state.wakers.remove(&self.sequence);
-        for (order_key, sequence) in order_keys.chain([(OrderKey::UNSENT, self.accepted)]) {
-            if let Some(waker) = state.order.leave(order_key, sequence).and_then(|next| state.wakers.remove(&next)) {
+        for order_key in order_keys {
+            if let Some(waker) = state.order.leave(order_key, self.sequence).and_then(|next| state.wakers.remove(&next))
+            {
                 waker.wake();
             }
         }

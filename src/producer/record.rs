@@ -5,8 +5,7 @@ use rdkafka::message::{OwnedHeaders, OwnedMessage, ToBytes};
 use rdkafka::producer::FutureRecord;
 use rdkafka::{Message, Timestamp};
 
-use super::policy::RecordSizes;
-use crate::kafka::headers;
+use crate::claim::{RecordHeaders, RecordSizes};
 
 pub(super) type BorrowedRecord<'a> = FutureRecord<'a, [u8], [u8]>;
 
@@ -26,8 +25,7 @@ impl OwnedRecord {
             topic: record.topic.to_owned(),
             partition: record.partition,
             key: record.key.map(Vec::from),
-            // librdkafka would stamp the record when it gets it, which is after the upload.
-            timestamp: record.timestamp.filter(|millis| *millis != 0).or(Timestamp::now().to_millis()),
+            timestamp: timestamp(&record),
             headers: record.headers,
             payload: owned.or_else(|| record.payload.map(Bytes::copy_from_slice)),
         }
@@ -72,7 +70,11 @@ where
     FutureRecord { topic, partition, payload: payload.map(P::to_bytes), key: key.map(K::to_bytes), timestamp, headers }
 }
 
+/// Returns the record's timestamp, or the present time. librdkafka would stamp the record only after its upload.
+pub(super) fn timestamp(record: &BorrowedRecord<'_>) -> Option<i64> {
+    record.timestamp.filter(|millis| *millis != 0).or_else(|| Timestamp::now().to_millis())
+}
+
 pub(super) fn sizes<'a>(record: &BorrowedRecord<'a>) -> RecordSizes<'a> {
-    let headers = record.headers.as_ref().map_or(0, headers::wire_size);
-    RecordSizes { topic: record.topic, key: record.key.map_or(0, <[u8]>::len), headers }
+    RecordSizes { topic: record.topic, key: record.key.map_or(0, <[u8]>::len), headers: record.headers.wire_size() }
 }

@@ -7,13 +7,13 @@ use rdkafka::ClientContext;
 use rdkafka::util::Timeout;
 
 use super::background::{Job, PayloadSource};
-use super::policy::Route;
-use super::record::{BorrowedRecord, OwnedRecord, sizes};
+use super::order::OrderKey;
+use super::record::{BorrowedRecord, OwnedRecord, sizes, timestamp};
 use super::submit::OwnedPayload;
 use super::{DeliveryFuture, SendError, Shared};
-use crate::kafka::adapter::is_marked;
-use crate::store::{Opened, UploadProgress};
-use crate::{Error, ErrorKind, Payload, Reference, Result};
+use crate::claim::{RecordHeaders, Route};
+use crate::transfer::{Opened, UploadProgress};
+use crate::{Payload, Reference, Result};
 
 enum ReadOutcome {
     /// Short enough to be treated like any payload in memory.
@@ -22,10 +22,11 @@ enum ReadOutcome {
 }
 
 impl<C: ClientContext + 'static> Shared<C> {
-    /// Reads the payload to its end, and only then puts the record in the order.
+    /// Reads the payload to its end, and only then puts the record in its topic's order. Until then, only records with
+    /// its key or its partition wait for it, because a source can be slow.
     pub(super) async fn submit_payload(
         self: &Arc<Self>,
-        record: BorrowedRecord<'_>,
+        mut record: BorrowedRecord<'_>,
         payload: Payload<'_>,
         timeout: Timeout,
     ) -> Result<DeliveryFuture, SendError> {
@@ -36,12 +37,14 @@ impl<C: ClientContext + 'static> Shared<C> {
 
         let mut ticket = self.queue.accept();
         let topic = record.topic;
+        ticket.hold_place(OrderKey::of_record(topic, record.key, record.partition));
+        record.timestamp = timestamp(&record);
         let not_sent = |error| SendError::not_sent(topic, error);
-        match ticket.attempt(Box::pin(self.read(&record, payload))).await.map_err(not_sent)? {
+        match ticket.attempt(Box::pin(self.read(&mut record, payload))).await.map_err(not_sent)? {
             ReadOutcome::Whole(bytes, progress) => {
-                let record = BorrowedRecord { payload: Some(&bytes), ..record };
+                let mut record = BorrowedRecord { payload: Some(&bytes), ..record };
                 let owned = OwnedPayload { bytes: Some(bytes.clone()), progress };
-                match self.route(&record) {
+                match self.route(&mut record) {
                     Ok(route) => self.join_order(ticket, record, owned, route, timeout).await,
                     Err(error) => Err(self.refuse(error, record, owned)),
                 }
@@ -56,19 +59,15 @@ impl<C: ClientContext + 'static> Shared<C> {
         }
     }
 
-    async fn read(&self, record: &BorrowedRecord<'_>, payload: Payload<'_>) -> Result<ReadOutcome> {
+    async fn read(&self, record: &mut BorrowedRecord<'_>, payload: Payload<'_>) -> Result<ReadOutcome> {
         let topic = record.topic;
-        let sizes = sizes(record);
         let (mut stream, progress) = match payload.open().await? {
             (Opened::Stream(stream), progress) => (stream, progress),
             (Opened::Existing(url), progress) => {
-                require_unmarked(record)?;
                 let reference = self.store.refer_to(&url, self.budget.clone(), progress).await?;
                 return self.refer(record, reference);
             }
-            (Opened::Reference(reference), _) => {
-                return require_unmarked(record).and_then(|()| self.refer(record, reference));
-            }
+            (Opened::Reference(reference), _) => return self.refer(record, reference),
         };
 
         let mut start = Vec::new();
@@ -80,14 +79,17 @@ impl<C: ClientContext + 'static> Shared<C> {
                 // A copy, so that a short payload does not hold a whole chunk's memory.
                 return Ok(ReadOutcome::Whole(start.concat().into(), progress));
             }
+            // No reference is this long.
+            record.headers.unmark();
+            let sizes = sizes(record);
             if len > self.policy.largest_inline(sizes)
-                && self.policy.route(sizes, len, || self.store.reference_len(topic, u64::MAX))? == Route::Offload
+                && self.policy.route_by_size(sizes, len, || self.store.reference_len(topic, u64::MAX))?
+                    == Route::Offload
             {
                 break;
             }
         }
 
-        require_unmarked(record)?;
         let mut upload = self.start_upload(topic, stream.len, self.budget.clone(), progress)?;
         for chunk in start {
             upload = upload.write(chunk).await?;
@@ -97,12 +99,14 @@ impl<C: ClientContext + 'static> Shared<C> {
             if stream.ended() {
                 return Ok(ReadOutcome::Stored(PayloadSource::Streamed(Box::new(upload), chunk)));
             }
-            upload.id().require_fresh(self.max_upload_age)?;
+            upload.id().require_fresh(self.store.options().max_upload_age)?;
             upload = upload.write(chunk).await?;
         }
     }
 
-    fn refer(&self, record: &BorrowedRecord<'_>, reference: Reference) -> Result<ReadOutcome> {
+    fn refer(&self, record: &mut BorrowedRecord<'_>, reference: Reference) -> Result<ReadOutcome> {
+        // The format adds its own marker.
+        record.headers.unmark();
         if reference.size() == 0 {
             return Ok(ReadOutcome::Whole(Bytes::new(), UploadProgress::default()));
         }
@@ -110,14 +114,4 @@ impl<C: ClientContext + 'static> Shared<C> {
         self.policy.require_fit(sizes(record), reference.record_len())?;
         Ok(ReadOutcome::Stored(PayloadSource::Existing(reference)))
     }
-}
-
-fn require_unmarked(record: &BorrowedRecord<'_>) -> Result<()> {
-    if is_marked(record.headers.as_ref()) {
-        return Err(Error::new(
-            ErrorKind::Malformed,
-            "it has the header `claim-check`, and its value is not a reference",
-        ));
-    }
-    Ok(())
 }

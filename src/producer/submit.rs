@@ -11,15 +11,15 @@ use rdkafka::util::Timeout;
 use super::background::{Job, PayloadSource};
 use super::delivery::DeliveryState;
 use super::order::OrderKey;
-use super::policy::Route;
 use super::queue::Ticket;
 use super::record::{BorrowedRecord, OwnedRecord, sizes};
+use super::report::Report;
 use super::{DeliveryFuture, SendError, Shared};
-use crate::budget::Permit;
-use crate::kafka::adapter::is_marked;
-use crate::store::UploadProgress;
+use crate::claim::Route;
+use crate::claim::budget::Permit;
 use crate::telemetry::{self, Direction};
-use crate::{Error, ErrorKind, Reference, Result, task};
+use crate::transfer::UploadProgress;
+use crate::{Error, ErrorKind, Result, task};
 
 /// The memory charged for a queued record's task and bookkeeping, so that tiny records cannot pile up uncounted.
 const QUEUED_OVERHEAD: usize = 4 << 10;
@@ -42,19 +42,16 @@ impl<C: ClientContext + 'static> Shared<C> {
         mut owned: OwnedPayload,
         timeout: Timeout,
     ) -> Result<DeliveryFuture, SendError> {
-        let route = match self.route(&record) {
+        let route = match self.route(&mut record) {
             Ok(route) => route,
             Err(error) => return Err(self.refuse(error, record, owned)),
         };
-        if route == Route::Inline && self.queue.is_clear(|| self.order_keys(&record)) {
+        if self.goes_unchanged(route) && self.queue.is_clear(|| self.order_keys(&record)) {
             let payload = record.payload;
             match self.client.send_result(record) {
                 Ok(report) => {
-                    return Ok(DeliveryFuture(DeliveryState::Direct(sent_inline(
-                        report,
-                        payload,
-                        &mut owned.progress,
-                    ))));
+                    let report = sent_inline(self.reports.track(report), payload, &mut owned.progress);
+                    return Ok(self.delivery(DeliveryState::Direct(report)));
                 }
                 Err((error, returned)) if is_queue_full(&error) => record = returned,
                 Err((error, returned)) => return Err(self.refuse(refused_by_client(error), returned, owned)),
@@ -73,20 +70,20 @@ impl<C: ClientContext + 'static> Shared<C> {
         timeout: Timeout,
     ) -> Result<DeliveryFuture, SendError> {
         let is_first = ticket.join_order(record.topic, self.order_keys(&record));
-        if is_first && route == Route::Inline {
+        if is_first && self.goes_unchanged(route) {
             // Only librdkafka's queue can delay this record, so wait here, where the caller can still cancel the send.
             let sent =
                 self.send_to_client(&ticket, || Ok(BorrowedRecord { headers: record.headers.clone(), ..record }));
             return match ticket.attempt(within(timeout, "librdkafka's queue", sent)).await {
                 Ok(report) => {
-                    Ok(DeliveryFuture(DeliveryState::Direct(sent_inline(report, record.payload, &mut owned.progress))))
+                    Ok(self.delivery(DeliveryState::Direct(sent_inline(report, record.payload, &mut owned.progress))))
                 }
                 Err(error) => Err(not_sent_with_record(error, record, owned)),
             };
         }
 
         let len = record.payload.map_or(0, <[u8]>::len);
-        let memory = if route == Route::Offload { self.store.settings().upload_memory(len) } else { len };
+        let memory = if route == Route::Offload { self.store.transfers().upload_memory(len) } else { len };
         let permit = self.permit(&ticket, sizes(&record).total() + memory);
         let permit = match ticket.attempt(within(timeout, "the producer's memory budget", permit)).await {
             Ok(permit) => permit,
@@ -94,8 +91,8 @@ impl<C: ClientContext + 'static> Shared<C> {
         };
         let job = Job { record: OwnedRecord::new(record, owned.bytes), ticket, permit };
         Ok(match route {
-            Route::Inline => self.spawn_inline(job, owned.progress),
-            Route::Framed => self.spawn_wrapped(job, PayloadSource::Framed(owned.progress)),
+            _ if self.goes_unchanged(route) => self.spawn_inline(job, owned.progress),
+            Route::Inline | Route::Forward => self.spawn_wrapped(job, PayloadSource::Framed(owned.progress)),
             Route::Offload => self.spawn_wrapped(job, PayloadSource::InMemory(owned.progress)),
         })
     }
@@ -119,30 +116,27 @@ impl<C: ClientContext + 'static> Shared<C> {
         &self,
         ticket: &Ticket,
         record: impl Fn() -> Result<BorrowedRecord<'a>>,
-    ) -> Result<rdkafka::producer::DeliveryFuture> {
+    ) -> Result<Report> {
         ticket.wait_for_turn().await;
         loop {
             let record = record()?;
-            match ticket.within_epoch(|| self.client.send_result(record).map_err(|(error, _)| error))? {
+            let send = || self.client.send_result(record).map_err(|(error, _)| error);
+            match ticket.within_epoch(|| send().map(|report| self.reports.track(report)))? {
                 Err(error) if is_queue_full(&error) => tokio::time::sleep(QUEUE_FULL_PAUSE).await,
                 result => return result.map_err(refused_by_client),
             }
         }
     }
 
-    pub(super) fn route(&self, record: &BorrowedRecord<'_>) -> Result<Route> {
-        let sizes = sizes(record);
-        let payload = record.payload.unwrap_or_default();
-        if record.payload.is_none() || !is_marked(record.headers.as_ref()) {
-            let reference_len = || self.store.reference_len(record.topic, payload.len() as u64);
-            let route = self.policy.route(sizes, payload.len(), reference_len)?;
-            return Ok(if route == Route::Inline && self.format.overhead() > 0 { Route::Framed } else { route });
-        }
-        // A reference is being forwarded. One that is too new to read here may still be readable downstream.
-        match Reference::parse(payload) {
-            Err(error) if error.kind() == ErrorKind::Malformed => Err(error.context("it has the header `claim-check`")),
-            _ => self.policy.require_fit(sizes, payload.len()).map(|()| Route::Inline),
-        }
+    pub(super) fn route(&self, record: &mut BorrowedRecord<'_>) -> Result<Route> {
+        let BorrowedRecord { topic, key, payload, .. } = *record;
+        let reference_len = || self.store.reference_len(topic, payload.map_or(0, <[u8]>::len) as u64);
+        self.policy.route(topic, key.map_or(0, <[u8]>::len), payload, &mut record.headers, reference_len)
+    }
+
+    /// Returns whether librdkafka can have the record as it is. Some formats add flags to every record.
+    fn goes_unchanged(&self, route: Route) -> bool {
+        route == Route::Forward || (route == Route::Inline && self.format.overhead() == 0)
     }
 
     pub(super) fn refuse(&self, error: Error, record: BorrowedRecord<'_>, owned: OwnedPayload) -> SendError {
@@ -159,7 +153,7 @@ fn is_queue_full(error: &KafkaError) -> bool {
     error.rdkafka_error_code() == Some(RDKafkaErrorCode::QueueFull)
 }
 
-pub(super) fn sent_inline<T>(report: T, payload: Option<&[u8]>, progress: &mut UploadProgress) -> T {
+pub(super) fn sent_inline(report: Report, payload: Option<&[u8]>, progress: &mut UploadProgress) -> Report {
     let len = payload.map_or(0, <[u8]>::len) as u64;
     telemetry::record(Direction::Produce, telemetry::Carried::Inline, len);
     progress.advance(len);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::ConsumerGroupMetadata;
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, Producer, PurgeConfig};
 use rdkafka::util::Timeout;
 use rdkafka::{ClientContext, TopicPartitionList};
@@ -12,6 +12,7 @@ use super::ClaimCheckProducer;
 use crate::{Error, ErrorKind, Result, task};
 
 const OVERRUN: Duration = Duration::from_secs(5);
+const FLUSH_STEP: Timeout = Timeout::After(Duration::from_millis(100));
 
 impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     /// Waits until every record sent so far, uploads and streams included, is delivered or has failed.
@@ -29,14 +30,15 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///
     /// It is cancel safe: dropping the future affects no record.
     pub async fn flush(&self, timeout: impl Into<Timeout>) -> Result<()> {
+        let unawaited = self.0.unawaited.settle();
         let settled = async {
             self.0.queue.drained().await;
-            self.0.store.settings().aborts.wait().await;
+            self.0.store.transfers().aborts.wait().await;
         };
         let left = await_uploads(timeout.into(), settled).await?;
-        let flushed = self.on_client("cannot flush the producer", move |client| client.flush(left));
         // A late note does not fail the flush.
-        tokio::join!(flushed, task::within(left, self.0.notes.written())).0
+        let afterwards = async { tokio::join!(unawaited, self.0.notes.written()) };
+        tokio::join!(self.flush_client(left), task::within(left, afterwards)).0
     }
 
     /// Initializes a producer that has a `transactional.id`, and fences earlier producers with that id.
@@ -59,9 +61,11 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///
     /// [`Kafka`](crate::ErrorKind::Kafka) if the client fails.
     pub fn begin_transaction(&self) -> Result<()> {
-        let begin =
-            || self.0.client.begin_transaction().map_err(|error| Error::kafka("cannot begin a transaction", error));
-        self.0.queue.end_epoch(begin)
+        self.0.queue.end_epoch(|| {
+            self.0.client.begin_transaction().map_err(|error| Error::kafka("cannot begin a transaction", error))?;
+            self.0.reports.begin_transaction();
+            Ok(())
+        })
     }
 
     /// Adds a consumer's offsets to the transaction: give it the consumer's `position` and `group_metadata`.
@@ -102,7 +106,7 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     ///
     /// # Errors
     ///
-    /// [`Aborted`](crate::ErrorKind::Aborted) if one of the transaction's records was not sent,
+    /// [`Aborted`](crate::ErrorKind::Aborted) if one of the transaction's records was not sent or may be lost,
     /// [`Unavailable`](crate::ErrorKind::Unavailable) if the uploads do not finish in time, or
     /// [`Kafka`](crate::ErrorKind::Kafka) if the client fails. Call this again if the error [is
     /// retriable](Error::is_retriable), and abort if it [requires that](Error::requires_abort).
@@ -112,15 +116,18 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
     /// If the future is dropped while uploads are running, nothing is committed. After that, the commit continues in
     /// the background.
     pub async fn commit_transaction(&self, timeout: impl Into<Timeout>) -> Result<()> {
+        let failed = "cannot commit the transaction";
+        let incomplete =
+            |cause| Error::caused_by(ErrorKind::Aborted, "the transaction lacks a record, and must be aborted", cause);
         let left = await_uploads(timeout.into(), self.0.queue.drained()).await?;
         if let Some(failure) = self.0.queue.first_failure() {
-            return Err(Error::caused_by(
-                ErrorKind::Aborted,
-                "the transaction lacks a record, and must be aborted",
-                failure,
-            ));
+            return Err(incomplete(failure));
         }
-        self.on_client("cannot commit the transaction", move |client| client.commit_transaction(left)).await
+        let flushing = Instant::now();
+        self.on_client(failed, move |client| client.flush(left)).await?;
+        self.0.reports.check_transaction().await.map_err(incomplete)?;
+        let left = remaining(left, flushing);
+        self.on_client(failed, move |client| client.commit_transaction(left)).await
     }
 
     /// Cancels the records that have not been sent, uploads included, and aborts the transaction.
@@ -146,6 +153,20 @@ impl<C: ClientContext + 'static> ClaimCheckProducer<C> {
         self.0.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 
+    /// Blocks a thread for a moment at a time, so that a flush which is dropped leaves none behind.
+    async fn flush_client(&self, timeout: Timeout) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let left = remaining(timeout, started);
+            let flushed =
+                self.on_client("cannot flush the producer", move |client| client.flush(left.min(FLUSH_STEP))).await;
+            let timed_out = Some(&KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut));
+            if left <= FLUSH_STEP || !flushed.as_ref().is_err_and(|error| error.kafka_error() == timed_out) {
+                return flushed;
+            }
+        }
+    }
+
     async fn on_client(
         &self,
         failed: &str,
@@ -162,8 +183,12 @@ async fn await_uploads(timeout: Timeout, uploads: impl Future<Output = ()>) -> R
     task::within(timeout, uploads)
         .await
         .ok_or_else(|| Error::new(ErrorKind::Unavailable, "uploads did not end in time"))?;
-    Ok(match timeout {
+    Ok(remaining(timeout, started))
+}
+
+fn remaining(timeout: Timeout, started: Instant) -> Timeout {
+    match timeout {
         Timeout::Never => Timeout::Never,
         Timeout::After(limit) => Timeout::After(limit.saturating_sub(started.elapsed())),
-    })
+    }
 }

@@ -7,11 +7,9 @@ use std::time::Duration;
 use object_store::ObjectStore;
 use tokio_util::task::TaskTracker;
 
-use super::address::Address;
-use super::backend::Clients;
-use super::parts::MIN_PART_SIZE;
-use super::retry::Timeouts;
-use super::{Inner, Location, PayloadStore, Settings, backend};
+use super::{Inner, Location, PayloadStore, StoreOptions, options};
+use crate::backend::{self, Address, BackendOptions, Clients, Timeouts};
+use crate::transfer::{self, Budget, MIN_PART_SIZE, TransferOptions};
 use crate::{ChecksumAlgorithm, Error, Result};
 
 /// Options for a [`PayloadStore`]. The defaults suit production.
@@ -23,23 +21,28 @@ use crate::{ChecksumAlgorithm, Error, Result};
 /// assert_eq!(store.base_url(), "file:///mnt/nas/payloads");
 /// # Ok::<(), kafka_claim_check::Error>(())
 /// ```
+#[derive(Clone)]
 #[must_use]
 pub struct PayloadStoreBuilder {
     url: String,
     known_as: Option<String>,
     client: Option<Arc<dyn ObjectStore>>,
-    options: backend::Options,
+    backend: BackendOptions,
     also_read: Vec<PayloadStore>,
+    /// The URLs of further stores to read, which take this one's options.
+    pub(super) also_read_urls: Vec<String>,
+    /// The error of the first option whose value could not be parsed.
+    bad_option: Option<Error>,
     checksum: ChecksumAlgorithm,
-    compress: bool,
-    encrypt: bool,
+    pub(super) compress: bool,
+    pub(super) encrypt: bool,
     max_payload_size: usize,
     concurrency: Option<usize>,
     part_size: usize,
     parts_in_flight: usize,
     max_upload_age: Duration,
-    resolve_unmarked: bool,
-    check_in_threshold: usize,
+    resolve_unmarked: Option<bool>,
+    check_in_threshold: Option<usize>,
     batch_memory_budget: usize,
 }
 
@@ -49,8 +52,10 @@ impl PayloadStoreBuilder {
             url: url.to_owned(),
             known_as: None,
             client: None,
-            options: backend::Options::default(),
+            backend: BackendOptions::default(),
             also_read: Vec::new(),
+            also_read_urls: Vec::new(),
+            bad_option: None,
             checksum: ChecksumAlgorithm::default(),
             compress: false,
             encrypt: false,
@@ -59,24 +64,36 @@ impl PayloadStoreBuilder {
             part_size: 8 << 20,
             parts_in_flight: 8,
             max_upload_age: Duration::from_secs(12 * 60 * 60),
-            resolve_unmarked: false,
-            check_in_threshold: 990_000,
+            resolve_unmarked: None,
+            check_in_threshold: None,
             batch_memory_budget: 128 << 20,
         }
     }
 
-    /// Sets one of object_store's options, such as `endpoint` or `region`, or a Hadoop property for HDFS.
+    /// Sets an option by its name, with its value as text.
     ///
-    /// It overrides the environment. Except for HDFS, an unknown name is an error.
+    /// The name is that of another method here, as in `option("part_size", "16 MiB")`. Or it is one of object_store's
+    /// options, such as `endpoint` or `region`, or a Hadoop property for HDFS. Those override the environment.
+    ///
+    /// [`build`](Self::build) fails for a bad value and, except for HDFS, for an unknown name.
     pub fn option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.options.named.push((name.into(), value.into()));
-        self
+        let (name, value) = (name.into(), value.into());
+        match options::find(&name) {
+            Some((name, set)) => set(self.clone(), &value).unwrap_or_else(|why| {
+                self.bad_option.get_or_insert(Error::invalid(format!("bad store option `{name}`: {why}")));
+                self
+            }),
+            None => {
+                self.backend.named.push((name, value));
+                self
+            }
+        }
     }
 
     /// Takes S3 credentials from a provider of your own, such as a secret manager.
     #[cfg(feature = "s3")]
     pub fn s3_credentials(mut self, provider: object_store::aws::AwsCredentialProvider) -> Self {
-        self.options.s3_credentials = Some(provider);
+        self.backend.s3_credentials = Some(provider);
         self
     }
 
@@ -155,7 +172,7 @@ impl PayloadStoreBuilder {
 
     /// Sets how long a transient failure is retried, counted from the last progress. Default: 30 s.
     pub fn retry_for(mut self, duration: Duration) -> Self {
-        self.options.retry_for = duration;
+        self.backend.retry_for = duration;
         self
     }
 
@@ -164,7 +181,7 @@ impl PayloadStoreBuilder {
     /// A request waits `stall_timeout` plus `retry_for` for its response. An upload's progress cannot be observed, so
     /// it gets another `stall_timeout` for each 8 MiB in flight. Raise it on a link slower than 400 KiB/s.
     pub fn stall_timeout(mut self, duration: Duration) -> Self {
-        self.options.stall_timeout = duration;
+        self.backend.stall_timeout = duration;
         self
     }
 
@@ -182,16 +199,17 @@ impl PayloadStoreBuilder {
     /// Hedging adds under 5% to the number of requests. It applies to S3, Azure and Google, but not to a ready-made
     /// client.
     pub fn hedge(mut self, hedge: bool) -> Self {
-        self.options.hedge = hedge;
+        self.backend.hedge = hedge;
         self
     }
 
-    /// Also resolves a value that has lost its header, if it [looks like a reference](crate::Reference::resembles).
+    /// Chooses which values without the `claim-check` header are resolved.
     ///
-    /// Such a value is an error, and is never returned as data, if it points outside the store or is in a newer format.
-    /// Default: off.
+    /// By default, those are the references that say `"type":"claim-check"`. `true` adds the older references that lack
+    /// that field. With `false`, a value without the header is always data: set that if plain producers send values
+    /// that you do not trust.
     pub fn resolve_unmarked(mut self, resolve: bool) -> Self {
-        self.resolve_unmarked = resolve;
+        self.resolve_unmarked = Some(resolve);
         self
     }
 
@@ -199,37 +217,46 @@ impl PayloadStoreBuilder {
     ///
     /// Default: 990,000, which leaves room for a key within the default limits of Kafka and of its clients.
     pub fn check_in_threshold(mut self, bytes: usize) -> Self {
-        self.check_in_threshold = bytes;
+        self.check_in_threshold = Some(bytes);
         self
     }
 
-    /// Sets the memory that one call of [`check_in_all`](PayloadStore::check_in_all) or
-    /// [`check_out_all`](PayloadStore::check_out_all) may use for the payloads that it transfers ahead. Default: 128
-    /// MiB.
+    /// Sets the memory that all calls of [`check_in_all`](PayloadStore::check_in_all) and
+    /// [`check_out_all`](PayloadStore::check_out_all) share for the payloads that they transfer ahead. Each call may
+    /// hold one payload beyond it. Default: 128 MiB.
     pub fn batch_memory_budget(mut self, bytes: usize) -> Self {
         self.batch_memory_budget = bytes;
         self
     }
 
-    /// Builds the store without contacting it. Use [`PayloadStore::check`] to test the connection.
+    /// Builds the store without contacting a server. Use [`PayloadStore::check`] to test the connection.
     ///
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option, and
     /// [`Unsupported`](crate::ErrorKind::Unsupported) for a URL that needs a Cargo feature.
     pub fn build(self) -> Result<PayloadStore> {
+        if let Some(error) = self.bad_option {
+            return Err(error);
+        }
         if self.part_size < MIN_PART_SIZE {
             return Err(Error::invalid(format!("part_size is {} bytes, and S3 needs at least 5 MiB", self.part_size)));
         }
-        if self.parts_in_flight == 0 || self.concurrency == Some(0) || self.options.stall_timeout.is_zero() {
+        if self.parts_in_flight == 0 || self.concurrency == Some(0) || self.backend.stall_timeout.is_zero() {
             return Err(Error::invalid("concurrency, parts_in_flight and stall_timeout must each be above zero"));
+        }
+        transfer::check_features(self.compress, self.encrypt)?;
+        let mut others = self.also_read.clone();
+        for url in &self.also_read_urls {
+            others.push(self.for_url(url).build().map_err(|error| error.context("bad store option `also_read`"))?);
         }
         let found_at = if self.client.is_some() { Address::parse(&self.url) } else { backend::address(&self.url) }?;
         let base = self.known_as.as_deref().map_or(Ok(found_at.clone()), Address::parse)?;
-        let Clients { objects: client, pages: paged_client, signer } = match self.client {
-            Some(client) => self.options.expect_none("a ready-made ObjectStore").map(|()| client.into())?,
-            None => backend::connect(found_at.url(), &self.options)?,
+        let clients: Clients = match self.client {
+            Some(client) => self.backend.expect_none("a ready-made ObjectStore").map(|()| client.into())?,
+            None => backend::connect(found_at.url(), &self.backend)?,
         };
+        let Clients { objects: client, pages: paged_client, signer, revealed } = clients.guarding(&found_at);
         let default_concurrency = match found_at.url().scheme() {
             "file" => 16,
             "hdfs" => 128,
@@ -239,28 +266,39 @@ impl PayloadStoreBuilder {
         // tasks.
         let aborts = TaskTracker::new();
         aborts.close();
-        let settings = Arc::new(Settings {
+        let transfers = Arc::new(TransferOptions {
             checksum: self.checksum,
             compress: self.compress,
             encrypt: self.encrypt,
             max_payload_size: self.max_payload_size,
-            concurrency: self.concurrency.unwrap_or(default_concurrency).min(u16::MAX.into()),
             part_size: self.part_size,
             parts_in_flight: self.parts_in_flight,
-            timeouts: Arc::new(Timeouts::new(self.options.retry_for, self.options.stall_timeout)),
-            max_upload_age: self.max_upload_age,
-            resolve_unmarked: self.resolve_unmarked,
-            check_in_threshold: self.check_in_threshold,
-            batch_memory_budget: self.batch_memory_budget,
+            timeouts: Arc::new(Timeouts::new(self.backend.retry_for, self.backend.stall_timeout)),
             writes_to_disk: found_at.url().scheme() == "file",
             aborts,
         });
-        let others = self.also_read.iter().flat_map(PayloadStore::locations).cloned().collect();
-        Ok(PayloadStore(Arc::new(Inner {
-            home: Location { base, found_at, client, paged_client, signer },
-            others,
-            settings,
-        })))
+        let options = StoreOptions {
+            concurrency: self.concurrency.unwrap_or(default_concurrency).min(u16::MAX.into()),
+            max_upload_age: self.max_upload_age,
+            resolve_unmarked: self.resolve_unmarked,
+            check_in_threshold: self.check_in_threshold,
+            batch_budget: Budget::new(self.batch_memory_budget),
+        };
+        let home = Location { base, found_at, client, paged_client, signer, revealed };
+        let others = others.iter().flat_map(PayloadStore::locations).cloned().collect();
+        Ok(PayloadStore(Arc::new(Inner { home, others, options, transfers, noted_days: Arc::default() })))
+    }
+
+    /// Returns a builder with these options for another store. The client's own options, such as the endpoint, carry
+    /// over only to a store of the same kind.
+    pub(crate) fn for_url(&self, url: &str) -> Self {
+        let scheme = |url| backend::address(url).ok().map(|address| address.url().scheme().to_owned());
+        let mut backend = self.backend.clone();
+        if scheme(url) != scheme(&self.url) {
+            backend.named.clear();
+        }
+        let (also_read, also_read_urls) = Default::default();
+        Self { url: url.to_owned(), known_as: None, client: None, backend, also_read, also_read_urls, ..self.clone() }
     }
 }
 

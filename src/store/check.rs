@@ -4,27 +4,28 @@ use futures::future::join_all;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
-use super::writer::start_multipart;
-use super::{Location, PayloadStore};
-use crate::{Error, ErrorKind, Result};
+use super::PayloadStore;
+use crate::transfer::start_multipart;
+use crate::{ErrorKind, Result};
 
 impl PayloadStore {
     /// Checks that new objects can be written, by starting an upload and aborting it.
     ///
-    /// It needs only a producer's permissions, and leaves no object behind. It creates the folder if that is missing.
+    /// It needs only a producer's permissions, and leaves no object behind. On a filesystem, it creates the base as a write would.
     ///
     /// # Errors
     ///
     /// The error that the first large payload would get: [`Denied`](ErrorKind::Denied),
-    /// [`Unavailable`](ErrorKind::Unavailable), or [`InvalidInput`](ErrorKind::InvalidInput) for a missing bucket.
+    /// [`Unavailable`](ErrorKind::Unavailable), or [`InvalidInput`](ErrorKind::InvalidInput) for a missing bucket
+    /// or a share that is not mounted.
     pub async fn check(&self) -> Result<()> {
         let object = self.object(&probe());
-        let timeouts = &self.settings().timeouts;
+        let timeouts = self.timeouts();
         let action = format!("cannot write to {}", self.home().found_at);
         let mut upload = start_multipart(&object, &action).await?;
         // Azure is first contacted for a part.
-        let written = timeouts.answer(&action, upload.put_part("?".into())).await;
-        let aborted = timeouts.answer(&action, upload.abort()).await;
+        let written = timeouts.response(&action, upload.put_part("?".into())).await;
+        let aborted = timeouts.response(&action, upload.abort()).await;
         written.and(aborted)
     }
 
@@ -47,9 +48,9 @@ impl PayloadStore {
             let action = format!("cannot read from {}", location.found_at);
             let path = location.found_at.join(folder).join(&probe());
             // Unlike HEAD, the response to GET distinguishes a missing bucket from a missing object.
-            match self.settings().timeouts.answer(&action, location.client.get(path.path())).await {
+            match self.timeouts().response(&action, location.client.get(path.path())).await {
                 Err(error) if error.kind() != ErrorKind::Missing => return Err(error),
-                _ => check_mounted(location, action).await?,
+                _ => {}
             }
         }
         Ok(())
@@ -59,13 +60,13 @@ impl PayloadStore {
     /// writes a probe object and looks for it.
     pub(crate) async fn shares_folder(&self, other: &Self, folder: &Path) -> Result<bool> {
         let path = folder.parts().chain(probe().parts()).collect();
-        let timeouts = &self.settings().timeouts;
+        let timeouts = self.timeouts();
         let written = other.object(&path);
         let action = format!("cannot write to {}", other.home().found_at);
-        timeouts.answer(&action, written.client.put(&written.path, "?".into())).await?;
+        timeouts.response(&action, written.client.put(&written.path, "?".into())).await?;
         let seen = join_all(self.locations().map(async |location| self.object_at(location, &path).size().await)).await;
         // A producer's role may lack permission to delete. The probe then stays, and cleanup ignores it.
-        _ = timeouts.answer(&action, written.client.delete(&written.path)).await;
+        _ = timeouts.response(&action, written.client.delete(&written.path)).await;
         match seen.iter().find_map(|size| size.as_ref().err().filter(|error| error.kind() == ErrorKind::Unavailable)) {
             Some(error) => Err(error.clone()),
             None => Ok(seen.iter().any(Result::is_ok)),
@@ -75,10 +76,4 @@ impl PayloadStore {
 
 fn probe() -> Path {
     Path::from(format!(".claim-check-probe-{}", uuid::Uuid::new_v4()))
-}
-
-async fn check_mounted(location: &Location, action: String) -> Result<()> {
-    let Some(folder) = location.local_folder() else { return Ok(()) };
-    let found = tokio::fs::metadata(folder).await;
-    found.map(drop).map_err(|error| Error::caused_by(ErrorKind::InvalidInput, action, error))
 }

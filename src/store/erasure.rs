@@ -1,32 +1,29 @@
 //! The erasure marker, which distinguishes an object that was erased on purpose from one that is lost.
 
-use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
 
-use super::address::Address;
-use super::name::{ObjectId, is_collectable};
-use super::{Object, PayloadStore};
+use super::PayloadStore;
+use crate::backend::Address;
 use crate::telemetry::Direction;
+use crate::transfer::Object;
+use crate::wire::names::{is_collectable, topic_of_payload};
 use crate::{Error, ErrorKind, Reference, Result};
 
-/// A marker's name is its object's name plus this suffix.
-pub(super) const SUFFIX: &str = ".erased";
-
 impl PayloadStore {
-    /// Returns the reference's object, if it was offloaded to this topic's folder under the base that this store writes
-    /// to.
-    pub(crate) fn offloaded_to(&self, topic: &str, reference: &Reference) -> Result<Object> {
-        let relative = self.home().base.relative(&reference.uri);
-        match relative.as_ref().and_then(ObjectId::from_path).map(|id| id.path(topic)).transpose()? {
-            Some(path) if Some(&path) == relative.as_ref() => Ok(self.object(&path)),
-            _ if is_collectable(Address::parse(reference.uri())?.path()) => Err(Error::invalid(format!(
-                "{} is outside the topic's folder: erase it through its own topic and store",
-                reference.uri
-            ))),
+    /// Returns the object of a reference, if this crate wrote it for a topic that `may_erase` accepts.
+    pub(crate) fn erasable(&self, reference: &Reference, may_erase: impl Fn(&str) -> bool) -> Result<Object> {
+        let uri = &reference.uri;
+        match self.home().base.relative(uri) {
+            Some(path) if topic_of_payload(&path).is_some_and(&may_erase) => Ok(self.object(&path)),
+            path if is_collectable(Address::parse(uri.as_str())?.path())
+                || path.as_ref().and_then(topic_of_payload).is_some() =>
+            {
+                Err(Error::invalid(format!(
+                    "{uri} is outside the topic's folder: erase it through its own topic and store"
+                )))
+            }
             _ => Err(Error::invalid(format!(
-                "{} is a permanent object or another program's file: delete it in the store, once every group has \
-                 passed its record",
-                reference.uri
+                "{uri} is another program's file: delete it in the store, once every group has passed its record"
             ))),
         }
     }
@@ -35,12 +32,14 @@ impl PayloadStore {
 impl Object {
     /// Writes the marker, and only then deletes the object. Returns whether the store keeps old versions.
     pub(crate) async fn erase(self) -> Result<bool> {
-        let timeouts = &self.settings.timeouts;
+        let timeouts = &self.options.timeouts;
         let action = format!("cannot erase {}", self.uri);
-        let marker = self.marker().ok_or_else(|| Error::invalid(format!("{action}: its name allows no marker")))?;
-        let mark = || timeouts.answer(&action, self.client.put(&marker, PutPayload::new()));
+        let marker =
+            self.erasure_marker().ok_or_else(|| Error::invalid(format!("{action}: its name allows no marker")))?;
+        let mark = || timeouts.response(&action, self.client.put(&marker, PutPayload::new()));
         let version = timeouts.retrying(Direction::Produce, mark).await?.version;
-        match timeouts.retrying(Direction::Produce, || timeouts.answer(&action, self.client.delete(&self.path))).await {
+        match timeouts.retrying(Direction::Produce, || timeouts.response(&action, self.client.delete(&self.path))).await
+        {
             Err(error) if error.kind() != ErrorKind::Missing => Err(error),
             _ => Ok(version.is_some_and(|version| version != "null")),
         }
@@ -55,22 +54,5 @@ impl Object {
             // An object that may not be read can still be deleted.
             kind => Ok(kind == ErrorKind::Missing),
         }
-    }
-
-    /// Turns a `Missing` or `Corrupt` error into [`Erased`](ErrorKind::Erased), if the object has a marker.
-    pub(crate) async fn unless_erased(self, failure: Error) -> Error {
-        let (ErrorKind::Missing | ErrorKind::Corrupt, Some(marker)) = (failure.kind(), self.marker()) else {
-            return failure;
-        };
-        let action = format!("cannot tell whether {} has been erased", self.uri);
-        match self.settings.timeouts.answer(&action, self.client.head(&marker)).await {
-            Ok(_) => Error::new(ErrorKind::Erased, format!("{} has been erased", self.uri)),
-            Err(error) if error.kind() == ErrorKind::Unavailable => error,
-            Err(_) => failure,
-        }
-    }
-
-    fn marker(&self) -> Option<Path> {
-        Path::parse(format!("{}{SUFFIX}", self.path)).ok()
     }
 }

@@ -1,20 +1,13 @@
 //! Presigned URLs.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use futures::future::BoxFuture;
-use object_store::path::Path;
-use url::Url;
+use std::time::{Duration, SystemTime};
 
 use super::PayloadStore;
+use crate::telemetry::Direction;
 use crate::{Error, ErrorKind, Reference, Result};
 
 /// The longest that S3 and Google allow.
 const MAX_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
-
-/// Signs a URL. It is a closure because object_store's `Signer` trait exists only with a cloud feature.
-pub(super) type Signer = Arc<dyn Fn(Path, Duration) -> BoxFuture<'static, object_store::Result<Url>> + Send + Sync>;
 
 impl PayloadStore {
     /// Returns a presigned URL from which anyone can download the payload. It works until `expires` has passed, or
@@ -23,7 +16,7 @@ impl PayloadStore {
     /// # Errors
     ///
     /// - [`Unsupported`](ErrorKind::Unsupported) for a compressed or encrypted object, and for a store that cannot sign
-    ///   URLs: a filesystem, HDFS or a ready-made client.
+    ///   URLs: a filesystem, HDFS, a ready-made client, or one with no credentials or only an Azure SAS.
     /// - [`InvalidInput`](ErrorKind::InvalidInput) if `expires` is under a second or over 7 days.
     /// - [`OutsideStore`](ErrorKind::OutsideStore) if the reference is not under one of the store's base URLs.
     /// - [`Missing`](ErrorKind::Missing) or [`Erased`](ErrorKind::Erased) if the object does not exist.
@@ -36,13 +29,28 @@ impl PayloadStore {
         if !reference.encoding.is_plain() {
             return Err(unsupported("it is compressed or encrypted, so a browser would not get the payload"));
         }
-        let sign = location.signer.as_ref().ok_or_else(|| unsupported("only S3, Azure and Google sign URLs"))?;
+        let sign = location
+            .signer
+            .as_ref()
+            .ok_or_else(|| unsupported("only S3, Azure and Google sign URLs, and only with credentials"))?;
         if expires.as_secs() == 0 || expires > MAX_LIFETIME {
             return Err(Error::invalid(format!("{action}: it must expire after 1 second to 7 days")));
         }
         if let Err(error) = object.size().await {
             return Err(object.unless_erased(error).await);
         }
-        Ok(self.settings().timeouts.answer(&action, sign(object.path, expires)).await?.into())
+        let timeouts = self.timeouts();
+        let signed = || timeouts.response(&action, sign(object.path.clone(), expires));
+        Ok(timeouts.retrying(Direction::Consume, signed).await?.into())
+    }
+
+    /// Returns how long a link that has just been signed will work. That is `None` if it was signed with temporary
+    /// credentials whose expiry is unknown.
+    pub(crate) fn lifetime_of(&self, link: &str, expires: Duration) -> Option<Duration> {
+        if !link.contains("X-Amz-Security-Token=") {
+            return Some(expires);
+        }
+        let expiry = self.locations().filter_map(|location| *location.revealed.credentials_expire.lock()).min()?;
+        Some(expires.min(expiry.duration_since(SystemTime::now()).unwrap_or_default()))
     }
 }

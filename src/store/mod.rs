@@ -1,71 +1,33 @@
-//! Where payloads live: URLs, object names, uploads, downloads and their verification.
+//! [`PayloadStore`]: its base URLs and options, and what it keeps beside the payloads.
 
-mod address;
-mod backend;
 mod builder;
 mod check;
-mod check_in;
-mod chunk;
-#[cfg(any(feature = "s3", feature = "azure", feature = "gcs"))]
-mod cloud;
-mod download;
-mod encoding;
 mod erasure;
-mod failure;
-mod file;
-mod folder;
-#[cfg(feature = "hdfs")]
-mod hdfs;
 mod link;
-pub(crate) mod name;
-mod object;
-mod parts;
-mod payload;
-mod ranges;
-mod reader;
-mod refusal;
-mod retry;
-mod upload;
-mod writer;
+pub(crate) mod note_schedule;
+mod notes;
+pub(crate) mod options;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, iter};
 
 use bytes::Bytes;
-use object_store::ObjectStore;
 use object_store::list::PaginatedListStore;
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use tokio_util::task::TaskTracker;
+use object_store::{ObjectStore, ObjectStoreExt};
 use url::Url;
 
 pub use builder::PayloadStoreBuilder;
-pub use check_in::RecordBody;
-pub use payload::Payload;
-pub use reader::PayloadReader;
+use notes::NotedDays;
+pub(crate) use notes::{TopicIdentity, Writer};
 
-pub(crate) use download::Download;
-pub(crate) use failure::is_archived;
-pub(crate) use folder::{Folder, FolderEntry, Writer};
-pub(crate) use object::{Chunks, Object, corrupt};
-pub(crate) use payload::{Opened, UploadProgress};
-pub(crate) use reader::ReadObserver;
-pub(crate) use upload::Upload;
-#[cfg(feature = "bakdata")]
-pub(crate) use {
-    download::collect,
-    encoding::{BlockingReader, transform},
-};
-
-use crate::budget::Budget;
-use crate::reference::{Encoding, Hasher};
-use crate::{ChecksumAlgorithm, Error, ErrorKind, Reference, Result};
-use address::Address;
-use failure::describe;
-use name::ObjectId;
-use retry::Timeouts;
+use crate::backend::{Address, Revealed, Signer, Timeouts};
+use crate::transfer::{Budget, Download, Object, Opened, TransferOptions, Upload, UploadProgress, describe_existing};
+use crate::wire::names::{ObjectId, is_collectable};
+use crate::wire::{Encoding, Hasher};
+use crate::{Error, ErrorKind, Payload, PayloadReader, Reference, Result};
 
 const AGE_KEY_LEN: usize = 74;
 
@@ -87,11 +49,14 @@ const AGE_KEY_LEN: usize = 74;
 #[derive(Clone)]
 pub struct PayloadStore(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     /// The location that new objects are written to.
     home: Location,
     others: Vec<Location>,
-    settings: Arc<Settings>,
+    options: StoreOptions,
+    transfers: Arc<TransferOptions>,
+    noted_days: Arc<NotedDays>,
 }
 
 #[derive(Clone)]
@@ -99,31 +64,24 @@ pub(crate) struct Location {
     /// The base URL that references carry.
     pub(crate) base: Address,
     /// The base URL at which this process reaches the objects.
-    found_at: Address,
-    client: Arc<dyn ObjectStore>,
+    pub(crate) found_at: Address,
+    pub(crate) client: Arc<dyn ObjectStore>,
     /// The same client, if it can list a page at a time.
-    paged_client: Option<Arc<dyn PaginatedListStore>>,
-    signer: Option<link::Signer>,
+    pub(crate) paged_client: Option<Arc<dyn PaginatedListStore>>,
+    signer: Option<Signer>,
+    pub(crate) revealed: Arc<Revealed>,
 }
 
-/// [`PayloadStoreBuilder`] explains these.
+/// The options for whole records. [`PayloadStoreBuilder`] explains them.
 #[derive(Clone)]
-pub(crate) struct Settings {
-    checksum: ChecksumAlgorithm,
-    compress: bool,
-    encrypt: bool,
-    max_payload_size: usize,
+pub(crate) struct StoreOptions {
     pub(crate) concurrency: usize,
-    part_size: usize,
-    parts_in_flight: usize,
-    timeouts: Arc<Timeouts>,
     pub(crate) max_upload_age: Duration,
-    pub(crate) resolve_unmarked: bool,
-    check_in_threshold: usize,
-    batch_memory_budget: usize,
-    writes_to_disk: bool,
-    /// The tasks that abort unfinished uploads. They outlive the sends that started the uploads.
-    pub(crate) aborts: TaskTracker,
+    /// `None` unless the user has set it.
+    pub(crate) resolve_unmarked: Option<bool>,
+    pub(crate) check_in_threshold: Option<usize>,
+    /// The one budget of all batch calls.
+    pub(crate) batch_budget: Budget,
 }
 
 impl PayloadStore {
@@ -190,7 +148,13 @@ impl PayloadStore {
     /// Dropping the future aborts the upload. At worst, a finished object is left for cleanup to delete.
     pub async fn offload<'a>(&self, topic: &str, payload: impl Into<Payload<'a>>) -> Result<Reference> {
         let id = ObjectId::new();
-        self.upload(&id.path(topic)?, id, payload.into()).await
+        let path = id.path(topic)?;
+        let reference = self.upload(&path, id, payload.into()).await?;
+        // An existing object, or one that is forwarded, is not in this folder.
+        if reference.uri == self.object(&path).uri {
+            self.note_unknown_writer(topic, id.day()).await?;
+        }
+        Ok(reference)
     }
 
     /// Reads a payload into memory, and verifies it.
@@ -203,7 +167,7 @@ impl PayloadStore {
     /// - [`Missing`](ErrorKind::Missing), [`Erased`](ErrorKind::Erased), [`Corrupt`](ErrorKind::Corrupt),
     ///   [`Denied`](ErrorKind::Denied) or [`Unavailable`](ErrorKind::Unavailable) if the download fails.
     pub async fn fetch(&self, reference: &Reference) -> Result<Bytes> {
-        Ok(Download::new(self, reference.clone())?.to_vec().await?.into())
+        Ok(self.download(reference.clone())?.to_vec().await?.into())
     }
 
     /// Streams a payload of any size. The download starts at the first read.
@@ -214,7 +178,7 @@ impl PayloadStore {
     /// [`Unsupported`](ErrorKind::Unsupported) for an encoding whose Cargo feature is off.
     pub fn open(&self, reference: &Reference) -> Result<PayloadReader> {
         Ok(PayloadReader::new(
-            Download::new(self, reference.clone())?.chunks(Budget::unlimited()),
+            self.download(reference.clone())?.chunks(Budget::unlimited()),
             Some(reference.size),
             None,
         ))
@@ -222,15 +186,28 @@ impl PayloadStore {
 }
 
 impl PayloadStore {
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0.settings
+    pub(crate) fn options(&self) -> &StoreOptions {
+        &self.0.options
+    }
+
+    pub(crate) fn transfers(&self) -> &TransferOptions {
+        &self.0.transfers
+    }
+
+    pub(crate) fn timeouts(&self) -> &Timeouts {
+        &self.0.transfers.timeouts
+    }
+
+    /// Prepares the download of a reference that may be untrusted.
+    pub(crate) fn download(&self, reference: Reference) -> Result<Download> {
+        Download::new(self.locate(&reference.uri)?, reference)
     }
 
     pub(crate) fn home(&self) -> &Location {
         &self.0.home
     }
 
-    async fn upload(&self, path: &Path, id: ObjectId, payload: Payload<'_>) -> Result<Reference> {
+    pub(crate) async fn upload(&self, path: &Path, id: ObjectId, payload: Payload<'_>) -> Result<Reference> {
         let (mut stream, progress) = match payload.open().await? {
             (Opened::Existing(url), progress) => return self.refer_to(&url, Budget::unlimited(), progress).await,
             (Opened::Reference(reference), _) => return Ok(reference),
@@ -238,8 +215,7 @@ impl PayloadStore {
         };
         let mut upload = Upload::new(self.object(path), id, stream.len, Budget::unlimited(), progress)?;
         let require_fresh = || {
-            id.require_fresh(self.settings().max_upload_age)
-                .map_err(|error| error.context("cannot offload the payload"))
+            id.require_fresh(self.options().max_upload_age).map_err(|error| error.context("cannot offload the payload"))
         };
         while !stream.ended() {
             upload = upload.write(stream.next().await?).await?;
@@ -249,13 +225,6 @@ impl PayloadStore {
         require_fresh().map(|()| reference)
     }
 
-    /// Parses a record's value, if this store's settings treat it as a reference.
-    pub(crate) fn reference_in(&self, value: Option<&[u8]>, is_marked: bool) -> Result<Option<Reference>> {
-        let is_reference =
-            |value: &&[u8]| is_marked || (self.settings().resolve_unmarked && Reference::resembles(value));
-        value.filter(is_reference).map(Reference::parse).transpose()
-    }
-
     /// Returns the object at a path below the base URL that this store writes to.
     pub(crate) fn object(&self, relative: &Path) -> Object {
         self.object_at(self.home(), relative)
@@ -263,7 +232,7 @@ impl PayloadStore {
 
     /// Returns the most bytes that a new reference and its header add to a record.
     pub(crate) fn reference_len(&self, topic: &str, size: u64) -> Result<usize> {
-        let Settings { checksum, compress, encrypt, .. } = *self.settings();
+        let TransferOptions { checksum, compress, encrypt, .. } = *self.transfers();
         let reference = Reference {
             uri: self.object(&ObjectId::new().path(topic)?).uri,
             size,
@@ -280,24 +249,39 @@ impl PayloadStore {
         Ok(self.object_at(location, &relative))
     }
 
+    /// Returns the first name below the base in a reference's URL. For an offloaded payload, that is its topic.
+    #[cfg(feature = "_gateway")]
+    pub(crate) fn folder_of(&self, reference: &Reference) -> Result<String> {
+        let (_, relative) = self.split(&reference.uri)?;
+        Ok(relative.parts().next().unwrap_or_default().as_ref().to_owned())
+    }
+
+    /// Returns whether the store of a reference gives a proper answer about an ordinary name, which no object has.
+    pub(crate) async fn answers_beside(&self, reference: &Reference) -> bool {
+        let Ok((location, _)) = self.split(&reference.uri) else { return false };
+        let absent = self.object_at(location, &Path::from(ObjectId::new().to_string()));
+        let answer = self.timeouts().response("cannot read", absent.client.get(&absent.path)).await;
+        // S3 denies a missing object to a role that may not list the bucket.
+        answer.is_err_and(|error| matches!(error.kind(), ErrorKind::Missing | ErrorKind::Denied))
+    }
+
     /// Builds a reference to an object that someone else stored.
     pub(crate) async fn refer_to(&self, url: &str, budget: Budget, mut progress: UploadProgress) -> Result<Reference> {
         let address = Address::parse(url)?;
         let (location, relative) = self.split(address.url())?;
-        if name::is_collectable(address.path()) {
+        if is_collectable(address.path()) {
             let why = "cleanup deletes it with its record. Forward that record's reference instead";
             return Err(Error::invalid(format!("{address} is an offloaded payload, and {why}")));
         }
-        download::describe_existing(self.object_at(location, &relative), budget, |bytes| progress.advance(bytes)).await
+        describe_existing(self.object_at(location, &relative), budget, |bytes| progress.advance(bytes)).await
     }
 
     /// Returns a copy of this store that also applies these encodings.
     pub(crate) fn also_encoding(&self, zstd: bool, age: bool) -> Self {
-        let Inner { home, others, .. } = &*self.0;
-        let mut settings = self.settings().clone();
-        settings.compress |= zstd;
-        settings.encrypt |= age;
-        Self(Arc::new(Inner { home: home.clone(), others: others.clone(), settings: Arc::new(settings) }))
+        let mut transfers = self.transfers().clone();
+        transfers.compress |= zstd;
+        transfers.encrypt |= age;
+        Self(Arc::new(Inner { transfers: Arc::new(transfers), ..Inner::clone(&self.0) }))
     }
 
     fn locations(&self) -> impl Iterator<Item = &Location> {
@@ -318,7 +302,7 @@ impl PayloadStore {
             uri: location.base.join(relative).url().clone(),
             path: location.found_at.join(relative).path().clone(),
             client: location.client.clone(),
-            settings: self.0.settings.clone(),
+            options: self.0.transfers.clone(),
             // Only the HTTP clients that this crate builds list in pages.
             streams_bodies: location.paged_client.is_some(),
         }
@@ -333,28 +317,5 @@ impl PayloadStore {
 impl fmt::Debug for PayloadStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("PayloadStore").field(&self.base_urls()).finish()
-    }
-}
-
-impl Location {
-    fn local_folder(&self) -> Option<PathBuf> {
-        let url = self.found_at.url();
-        (url.scheme() == "file").then(|| url.to_file_path().ok()).flatten()
-    }
-}
-
-impl Settings {
-    /// The most bytes of one object that are in flight at once.
-    fn window(&self) -> usize {
-        self.part_size.saturating_mul(self.parts_in_flight)
-    }
-
-    /// Returns the peak memory use of uploading a payload from memory: the payload, plus any encoded parts.
-    pub(crate) fn upload_memory(&self, len: usize) -> usize {
-        if self.encodes() { len + len.min(self.window()) } else { len }
-    }
-
-    pub(crate) fn encodes(&self) -> bool {
-        self.compress || self.encrypt
     }
 }

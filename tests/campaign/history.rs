@@ -10,6 +10,7 @@ use std::time::UNIX_EPOCH;
 use rdkafka::message::Headers;
 use serde::{Deserialize, Serialize};
 
+use crate::schedule::Strike;
 use crate::topics::{Group, Topic};
 
 /// The process that made a record or a transaction, and its count there.
@@ -22,7 +23,7 @@ pub struct At(pub i32, pub i64);
 
 pub type Log = BTreeMap<At, Id>;
 
-/// The members in Python and Java write `Restarted`, `Handed` and `Done` too.
+/// The members in Python and Java write `Restarted`, `Handed` and `Done` too, and Java's producer the first three.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Acknowledged(Topic, At, Id),
@@ -48,6 +49,13 @@ pub enum Event {
     Collected(u64),
     /// What a plain consumer read, in a scan that began at the entry's time.
     Snapshot(Topic, Vec<(At, Id)>),
+    /// This process is a plain client of the gateway.
+    BehindGateway,
+    IsGateway,
+    /// The gateway was serving until now.
+    Struck(Strike),
+    /// The gateway has exited with 0 after SIGTERM.
+    Drained,
     Crashed(String),
     ResidentKib(u64),
 }

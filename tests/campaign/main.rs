@@ -3,6 +3,7 @@
 //! `scripts/campaign SEED...` runs it. Each client in Rust is this same program, started with the word `worker`.
 
 mod checker;
+mod gateway;
 mod history;
 mod observers;
 #[allow(dead_code)]
@@ -14,10 +15,12 @@ mod run;
 mod schedule;
 mod servers;
 mod spec;
+mod strikes;
 mod supervisor;
 mod survey;
 mod topics;
 mod totals;
+mod traffic;
 mod workers;
 
 use std::process::ExitCode;
@@ -33,6 +36,12 @@ async fn main() -> ExitCode {
         && worker == "worker"
     {
         workers::play(serde_json::from_str(spec).unwrap()).await;
+    }
+    if let [payloads, process] = &words[..]
+        && payloads == "payloads"
+    {
+        _ = workers::write_payloads(process.parse().unwrap());
+        return ExitCode::SUCCESS;
     }
     let numbers: Vec<u64> = words.iter().map(|word| word.parse().expect("seeds and seconds are numbers")).collect();
     let (seconds, seeds) = numbers.split_first().expect("run this through scripts/campaign");

@@ -1,5 +1,6 @@
 //! One seed: the faults, the recovery, and the verdict.
 
+use std::panic::{catch_unwind, resume_unwind};
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
@@ -8,18 +9,20 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::checker::{self, Anomaly};
+use crate::gateway;
 use crate::history::{History, Recorder, read_entries};
 use crate::observers::{Commits, take_snapshots};
 use crate::schedule::{Fault, Outage, schedule};
 use crate::servers::s3::Responses;
 use crate::servers::{LOG, Servers, disk};
 use crate::spec::Spec;
-use crate::supervisor::Supervisor;
+use crate::strikes::Strikes;
+use crate::supervisor::{GATEWAY, Supervisor};
 use crate::survey;
 use crate::topics::{Group, Store, Topic};
 use crate::totals::Totals;
 use crate::workers::{
-    Role, collect_all, collect_slowly, fill_before_recreation, resend_one_reference, send_lasting_records,
+    Plain, Role, collect_all, collect_slowly, fill_before_recreation, resend_one_reference, send_lasting_records,
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -58,12 +61,16 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     background.shutdown().await;
     // The collector makes its last runs beside the groups that are still catching up.
     supervisor.supervise();
-    while !supervisor.retire(|role| matches!(role, Role::Producer(_) | Role::SideProducer | Role::Collector)) {
+    let writes = |role| {
+        matches!(role, Role::Producer(_) | Role::JavaProducer | Role::SideProducer | Role::Plain(Plain::Producer))
+    };
+    while !supervisor.retire(|role| writes(role) || role == Role::Collector) {
         sleep(TICK).await;
     }
     send_lasting_records(&spec).await;
     let mut history = drain(&spec, &mut supervisor, &commits).await;
     drop((supervisor, commits));
+    history.entries.extend(gateway::panics(&spec.folder));
 
     history.before_cleanup = survey::objects(&spec).await;
     clean_up(&spec).await;
@@ -72,7 +79,9 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     std::fs::remove_dir_all(disk::folder().join(&spec.name)).unwrap();
 
     let anomalies = Vec::from_iter(checker::check(&history));
-    if !anomalies.is_empty() || std::env::var_os("KEEP_HISTORY").is_some() {
+    // Too little traffic is a panic, which needs the history as much as an anomaly does.
+    let totals = catch_unwind(|| Totals::of(&history, duration, outages.len(), anomalies.len()));
+    if !anomalies.is_empty() || totals.is_err() || std::env::var_os("KEEP_HISTORY").is_some() {
         report(&anomalies);
         std::fs::copy(servers.log(), spec.folder.join(LOG)).unwrap();
         std::fs::write(
@@ -82,13 +91,14 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
         .unwrap();
         println!("  the faults, the anomalies and the history are in {}", folder.keep().display());
     }
-    Totals::of(&history, duration, outages.len(), anomalies.len())
+    totals.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 async fn inflict(outages: &[Outage], spec: &Spec, servers: &mut Servers, supervisor: &mut Supervisor) {
     let ends = |outage: &Outage| [(outage.during.start, outage.fault, true), (outage.during.end, outage.fault, false)];
     let mut steps: Vec<_> = outages.iter().flat_map(ends).collect();
     steps.sort_by_key(|(time, ..)| *time);
+    let mut strikes = Strikes::among(outages);
     let started = Instant::now();
     let mut ticks = 0;
     // The topic can be created only while all brokers are up, and the schedule must not wait for that.
@@ -96,8 +106,10 @@ async fn inflict(outages: &[Outage], spec: &Spec, servers: &mut Servers, supervi
     for (time, fault, begins) in steps {
         while started.elapsed() < time {
             supervisor.supervise();
-            if ticks % 10 == 0 {
-                supervisor.sample_memory();
+            strikes.advance(started.elapsed(), supervisor).await;
+            // The gateway's lives are shorter, so it is sampled more often.
+            if ticks % 2 == 0 {
+                supervisor.sample_memory(|role| ticks % 10 == 0 || role == Role::Gateway);
             }
             ticks += 1;
             sleep(TICK).await;
@@ -122,8 +134,11 @@ async fn inflict(outages: &[Outage], spec: &Spec, servers: &mut Servers, supervi
             Fault::SpoilS3(how) => *servers.s3.responses.lock() = if begins { how } else { Responses::Normal },
             Fault::FreezeDataNode(index) => servers.hdfs.data_nodes[index].set_frozen(begins).await,
             Fault::FillDisk => disk::set_full(begins),
+            // `strikes` times these.
+            Fault::Gateway(_) => {}
         }
     }
+    supervisor.restore(GATEWAY).await;
     recreating.join_all().await;
 }
 
@@ -161,7 +176,7 @@ async fn clean_up(spec: &Spec) {
     for store in Store::ALL {
         let mut gc = Gc::all_topics().grace(Duration::ZERO);
         if store == Topic::Recreated.store() {
-            gc = gc.topic(spec.topic(Topic::Recreated)).adopt(true);
+            gc = gc.topic(spec.topic(Topic::Recreated));
         }
         while let Err(error) = collect_all(spec, store, gc.clone()).await {
             assert!(error.is_retriable(), "{error}");

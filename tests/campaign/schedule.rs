@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 
 use crate::servers::s3::Responses;
-use crate::supervisor::{SLOTS, STEADY};
+use crate::supervisor::{STEADY, WORKERS};
 use crate::topics::UNCLEAN_REPLICAS;
 
 /// A killed broker needs about this long to be back in sync. Losing a second one meanwhile would only stop all traffic.
@@ -17,6 +18,8 @@ const SERVERS_ALONE: Duration = Duration::from_secs(12);
 const RESTART: Duration = Duration::from_secs(12);
 /// librdkafka does not find a topic again that was recreated after a leader change. So no leader changes before this.
 const RECREATED_BY: Duration = Duration::from_secs(12);
+/// The gateway has no clients to fail before this.
+const GATEWAY_BUSY: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -33,6 +36,15 @@ pub enum Fault {
     SpoilS3(Responses),
     FreezeDataNode(usize),
     FillDisk,
+    Gateway(Strike),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Strike {
+    Kill,
+    Freeze,
+    /// With SIGTERM.
+    Stop,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,6 +63,7 @@ enum Target {
     S3,
     DataNodes,
     Disk,
+    Gateway,
 }
 
 impl Outage {
@@ -68,6 +81,7 @@ impl Outage {
             Fault::CutS3 | Fault::SpoilS3(_) => (Target::S3, 5 * second),
             Fault::FreezeDataNode(_) => (Target::DataNodes, 4 * second),
             Fault::FillDisk => (Target::Disk, 4 * second),
+            Fault::Gateway(_) => (Target::Gateway, 3 * second),
         }
     }
 
@@ -95,6 +109,33 @@ pub fn schedule(seed: u64, duration: Duration) -> Vec<Outage> {
             start += Duration::from_millis(random.u64(300..1_700));
         }
     }
+    outages.extend(of_the_gateway(&mut random, duration));
+    outages
+}
+
+/// These come on top of the others, so that the gateway takes no faults away from the library's workers.
+fn of_the_gateway(random: &mut Rng, duration: Duration) -> Vec<Outage> {
+    let whole = GATEWAY_BUSY..duration.saturating_sub(SERVERS_ALONE).max(GATEWAY_BUSY);
+    // The restarts are all early or all late, so that one process lives long enough to show a leak.
+    let part = (whole.end - whole.start).mul_f64(0.4);
+    let restarts = if random.bool() { whole.start..whole.start + part } else { whole.end - part..whole.end };
+    let wanted = [
+        (Strike::Kill, &restarts, 2_000),
+        // Up to longer than a group's session.
+        (Strike::Freeze, &whole, 8_000),
+        (if random.u8(..4) == 0 { Strike::Kill } else { Strike::Stop }, &restarts, 2_000),
+        (Strike::Freeze, &whole, 3_000),
+    ];
+    let mut outages: Vec<Outage> = Vec::new();
+    for (strike, starts, longest_ms) in wanted {
+        let mut tries = (0..100).map(|_| {
+            let start = starts.start + (starts.end - starts.start).mul_f64(random.f64());
+            let during = start..start + Duration::from_millis(random.u64(500..longest_ms));
+            Outage { fault: Fault::Gateway(strike), during }
+        });
+        let free = tries.find(|next| !outages.iter().any(|other| other.clashes_with(next)));
+        outages.extend(free);
+    }
     outages
 }
 
@@ -118,10 +159,10 @@ fn once_in_each_run(random: &mut Rng, duration: Duration) -> Vec<Outage> {
 /// A fault, and the most milliseconds that it lasts.
 fn any_fault(random: &mut Rng, may_strike_workers: bool) -> (Fault, u64) {
     match random.u8(if may_strike_workers { 0..20 } else { 8..20 }) {
-        0..3 => (Fault::KillWorker(random.usize(STEADY..SLOTS)), 2_000),
+        0..3 => (Fault::KillWorker(random.usize(STEADY..WORKERS)), 2_000),
         // Up to longer than a group's session.
-        3..6 => (Fault::FreezeWorker(random.usize(..SLOTS)), 8_000),
-        6..8 => (Fault::RemoveWorker(random.usize(STEADY..SLOTS)), 6_000),
+        3..6 => (Fault::FreezeWorker(random.usize(..WORKERS)), 8_000),
+        6..8 => (Fault::RemoveWorker(random.usize(STEADY..WORKERS)), 6_000),
         8..10 => (Fault::KillBroker(random.usize(..3)), 3_000),
         10 => (Fault::CutClientsFromBroker(random.usize(..3)), 4_000),
         11 => (Fault::CutBrokersFromBroker(random.usize(..3)), 4_000),

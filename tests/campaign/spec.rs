@@ -1,6 +1,6 @@
 //! What a worker is told at its start, and the clients that it makes from that.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use kafka_claim_check::{ClaimCheckProducer, PayloadStore, PayloadStoreBuilder};
@@ -14,8 +14,8 @@ use crate::workers::Role;
 pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// These are scaled down together. The grace period outlasts an upload's age, its delivery and a frozen process.
-const MAX_UPLOAD_AGE: Duration = Duration::from_secs(6);
-const DELIVERY_TIMEOUT_MS: &str = "10000";
+pub const MAX_UPLOAD_AGE: Duration = Duration::from_secs(6);
+pub const DELIVERY_TIMEOUT_MS: &str = "10000";
 pub const GRACE: Duration = Duration::from_secs(25);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,12 +50,18 @@ impl Spec {
         format!("{base}/{}", self.name)
     }
 
-    /// A client that gives up soon, so that it fails often.
     pub fn store(&self, store: Store) -> PayloadStoreBuilder {
-        let builder = PayloadStore::builder(self.url(store)).part_size(5 << 20).max_upload_age(MAX_UPLOAD_AGE);
-        let options = s3::OPTIONS.into_iter().filter(|_| store == Store::S3);
-        let builder = options.fold(builder, |builder, (name, value)| builder.option(name, value));
-        builder.retry_for(Duration::from_secs(2)).stall_timeout(Duration::from_secs(3))
+        let builder = PayloadStore::builder(self.url(store));
+        store_options(store).into_iter().fold(builder, |builder, (name, value)| builder.option(name, value))
+    }
+
+    /// A writer's encodings follow from its slot and the seed.
+    pub fn compresses(&self) -> bool {
+        (self.seed as usize + self.slot) & 1 > 0
+    }
+
+    pub fn encrypts(&self) -> bool {
+        (self.seed as usize + self.slot) & 2 > 0
     }
 
     /// On one seed in four it is small enough to be full most of the time.
@@ -69,17 +75,20 @@ impl Spec {
         config
     }
 
-    /// Its encodings follow from its slot and the seed.
-    pub fn producer(&self, topic: Topic, settings: &[(&str, &str)]) -> ClaimCheckProducer {
+    pub fn producer_config(&self, topic: Topic, settings: &[(&str, &str)]) -> ClientConfig {
         let mut config = self.kafka();
         // An idempotent producer cannot go on once a log has lost its records.
         config.set("enable.idempotence", (!topic.reuses_offsets()).to_string());
         // With more, librdkafka can lose a producer's first batch. See docs/guarantees.md.
         config.set("max.in.flight", "1");
         settings.iter().for_each(|(name, value)| _ = config.set(*name, *value));
-        let encodings = self.seed as usize + self.slot;
-        let store = self.store(topic.store()).compress(encodings & 1 > 0).encrypt(encodings & 2 > 0);
-        let builder = ClaimCheckProducer::builder(config.create().unwrap(), store.build().unwrap());
+        config
+    }
+
+    pub fn producer(&self, topic: Topic, settings: &[(&str, &str)]) -> ClaimCheckProducer {
+        let client = self.producer_config(topic, settings).create().unwrap();
+        let store = self.store(topic.store()).compress(self.compresses()).encrypt(self.encrypts());
+        let builder = ClaimCheckProducer::builder(client, store.build().unwrap());
         builder.threshold(threshold(topic)).memory_budget(self.memory_budget()).build().unwrap()
     }
 
@@ -109,6 +118,19 @@ impl Spec {
         let cooperative = if group == Group::Sequential { "range" } else { "cooperative-sticky" };
         [Some("range"), Some(cooperative), None][turn % 3]
     }
+}
+
+/// Those of a client that gives up soon, so that it fails often.
+pub fn store_options(store: Store) -> Vec<(&'static str, String)> {
+    let age = format!("{}s", MAX_UPLOAD_AGE.as_secs());
+    let common = [("part_size", "5MiB"), ("max_upload_age", &age), ("retry_for", "2s"), ("stall_timeout", "3s")];
+    let own = s3::OPTIONS.into_iter().filter(|_| store == Store::S3);
+    let owned = |(name, value): (&'static str, &str)| (name, value.to_owned());
+    common.into_iter().map(owned).chain(own.map(owned)).collect()
+}
+
+pub fn log_of(folder: &Path, process: u32, role: Role) -> PathBuf {
+    folder.join(format!("{process}-{role:?}.log"))
 }
 
 /// The topics with few records offload most of them.

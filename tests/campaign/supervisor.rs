@@ -1,32 +1,36 @@
-//! Keeps the workers' processes running, the way an init system would.
+//! Keeps the workers' processes and the gateway running, the way an init system would.
 
 use std::fs::File;
 use std::process::Stdio;
 
 use tokio::process::Child;
 
-use crate::history::{Entry, Event, Recorder, now};
+use crate::gateway;
+use crate::history::{Entry, Event, Recorder, file_of, now};
 use crate::resident;
+use crate::schedule::Strike;
 use crate::servers::signal;
-use crate::spec::Spec;
+use crate::spec::{Spec, log_of};
 use crate::topics::{Group, Topic};
-use crate::workers::{self, GAVE_UP, Role, Style};
+use crate::workers::{self, GAVE_UP, Plain, Role, Style};
 
-const ROLES: [Role; 21] = [
+const ROLES: [Role; 25] = [
     Role::Producer(Topic::Input),
     Role::Member(Group::Concurrent, Style::Eager),
     Role::Member(Group::Of(Topic::Mixed), Style::Eager),
     Role::Member(Group::Of(Topic::Recreated), Style::Eager),
     Role::Member(Group::Of(Topic::Unclean), Style::Eager),
-    Role::Producer(Topic::Input),
+    Role::Plain(Plain::Member(Group::Plain)),
+    Role::Plain(Plain::Producer),
     Role::SideProducer,
     Role::Member(Group::Sequential, Style::Eager),
     Role::PythonMember,
     Role::JavaMember,
+    Role::JavaProducer,
     Role::Member(Group::Concurrent, Style::Batches),
     Role::Member(Group::Concurrent, Style::Lazy),
     Role::Pipeline,
-    Role::Pipeline,
+    Role::Plain(Plain::Pipeline),
     Role::Member(Group::Of(Topic::Output), Style::Batches),
     Role::Member(Group::Of(Topic::Copy), Style::Eager),
     Role::Member(Group::Resuming, Style::Eager),
@@ -34,16 +38,23 @@ const ROLES: [Role; 21] = [
     Role::Member(Group::Of(Topic::Expiring), Style::Lazy),
     Role::Copier,
     Role::Collector,
+    Role::Plain(Plain::Member(Group::Sequential)),
+    Role::Gateway,
 ];
 /// The first few are never killed or removed. A restart would hide a leak, a starved partition or a skip.
-pub const STEADY: usize = 5;
-pub const SLOTS: usize = ROLES.len();
+pub const STEADY: usize = 7;
+const SLOTS: usize = ROLES.len();
+/// The gateway comes after the workers, and has faults of its own.
+pub const WORKERS: usize = SLOTS - 1;
+pub const GATEWAY: usize = WORKERS;
 
 pub struct Supervisor {
     /// That of the latest process.
     spec: Spec,
     slots: Vec<Slot>,
     recorder: Recorder,
+    /// The gateways that were sent SIGTERM. One may drain for 25 s, so the next starts beside it, as in a rollout.
+    draining: Vec<(u32, Child)>,
 }
 
 struct Slot {
@@ -53,16 +64,28 @@ struct Slot {
 
 impl Supervisor {
     pub fn new(spec: Spec, recorder: Recorder) -> Self {
-        Self { spec, recorder, slots: (0..SLOTS).map(|_| Slot { running: None, is_wanted: true }).collect() }
+        let slots = (0..SLOTS).map(|_| Slot { running: None, is_wanted: true }).collect();
+        Self { spec, recorder, slots, draining: Vec::new() }
     }
 
     /// Notes the processes that have ended, and starts those that are wanted.
     pub fn supervise(&mut self) {
+        self.draining.retain_mut(|(process, child)| {
+            let Some(status) = child.try_wait().unwrap() else { return true };
+            let event = if status.success() { Event::Drained } else { Event::Crashed(status.to_string()) };
+            self.recorder.write(&Entry { micros: now(), process: *process, event });
+            false
+        });
         for (index, slot) in self.slots.iter_mut().enumerate() {
             if let Some((process, child)) = &mut slot.running
                 && let Some(status) = child.try_wait().unwrap()
             {
-                if ![Some(0), Some(GAVE_UP)].contains(&status.code()) {
+                let is_orderly = match index {
+                    // It gives up at its start if it cannot reach the store or the brokers.
+                    GATEWAY => status.code() == Some(1) && !gateway::has_started(&self.spec.folder, *process),
+                    _ => [Some(0), Some(GAVE_UP)].contains(&status.code()),
+                };
+                if !is_orderly {
                     let event = Event::Crashed(status.to_string());
                     self.recorder.write(&Entry { micros: now(), process: *process, event });
                 }
@@ -71,7 +94,10 @@ impl Supervisor {
             if slot.running.is_none() && slot.is_wanted {
                 self.spec =
                     Spec { role: ROLES[index], slot: index, process: self.spec.process + 1, ..self.spec.clone() };
-                let log = self.spec.folder.join(format!("{}-{:?}.log", self.spec.process, self.spec.role));
+                let log = log_of(&self.spec.folder, self.spec.process, self.spec.role);
+                if index == GATEWAY {
+                    self.recorder.write(&Entry { micros: now(), process: self.spec.process, event: Event::IsGateway });
+                }
                 let mut command = workers::command(&self.spec);
                 command.stdin(Stdio::piped()).stderr(File::create(log).unwrap());
                 // Otherwise glibc keeps the memory of freed payloads, and resident memory shows the last peak.
@@ -98,6 +124,25 @@ impl Supervisor {
         self.signal(slot, "STOP").await;
     }
 
+    pub fn gateway_serves(&self) -> bool {
+        let running = self.slots[GATEWAY].running.as_ref();
+        running.is_some_and(|(process, _)| gateway::has_started(&self.spec.folder, *process))
+    }
+
+    pub async fn strike_gateway(&mut self, strike: Strike) {
+        let Some((process, _)) = self.slots[GATEWAY].running else { return };
+        self.recorder.write(&Entry { micros: now(), process, event: Event::Struck(strike) });
+        match strike {
+            Strike::Kill => self.kill(GATEWAY).await,
+            Strike::Freeze => self.freeze(GATEWAY).await,
+            Strike::Stop => {
+                self.signal(GATEWAY, "TERM").await;
+                self.slots[GATEWAY].is_wanted = false;
+                self.draining.extend(self.slots[GATEWAY].running.take());
+            }
+        }
+    }
+
     /// Undoes a kill, a dismissal or a freeze.
     pub async fn restore(&mut self, slot: usize) {
         self.slots[slot].is_wanted = true;
@@ -112,9 +157,17 @@ impl Supervisor {
         slots.into_iter().all(|slot| self.slots[slot].running.is_none())
     }
 
-    pub fn sample_memory(&self) {
-        for (process, child) in self.slots.iter().filter_map(|slot| slot.running.as_ref()) {
-            if let Some(kib) = child.id().and_then(|pid| resident::kib(pid, "VmRSS")) {
+    pub fn sample_memory(&self, which: impl Fn(Role) -> bool) {
+        for (slot, role) in self.slots.iter().zip(ROLES).filter(|(_, role)| which(*role)) {
+            let Some((process, child)) = &slot.running else { continue };
+            // On a busy machine a JVM takes long to start, and grows until its first records have gone through.
+            let is_starting = matches!(role, Role::JavaMember | Role::JavaProducer)
+                && file_of(&self.spec.folder, *process).metadata().map_or(true, |history| history.len() == 0);
+            let is_idle = role == Role::Gateway && !self.gateway_serves();
+            if !is_starting
+                && !is_idle
+                && let Some(kib) = child.id().and_then(|pid| resident::kib(pid, "VmRSS"))
+            {
                 self.recorder.write(&Entry { micros: now(), process: *process, event: Event::ResidentKib(kib) });
             }
         }

@@ -24,7 +24,7 @@ pub enum Topic {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Group {
-    /// Its members are written in Rust, Python and Java.
+    /// Its members are written in Rust, Python and Java, and one is behind the gateway.
     Sequential,
     /// Its members acknowledge records out of order.
     Concurrent,
@@ -33,6 +33,8 @@ pub enum Group {
     Resuming,
     /// The reader of a topic other than `Input`.
     Of(Topic),
+    /// A second reader of `Output`, which gets all of it through the gateway.
+    Plain,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,7 +104,10 @@ impl Topic {
 impl Group {
     pub fn all() -> impl Iterator<Item = Self> {
         let others = Topic::ALL.into_iter().filter(|topic| *topic != Topic::Input).map(Self::Of);
-        [Self::Sequential, Self::Concurrent, Self::Pipeline, Self::Resuming].into_iter().chain(others)
+        [Self::Sequential, Self::Concurrent, Self::Pipeline, Self::Resuming]
+            .into_iter()
+            .chain(others)
+            .chain([Self::Plain])
     }
 
     pub fn topic(self) -> Topic {
@@ -110,6 +115,7 @@ impl Group {
             Self::Sequential | Self::Concurrent | Self::Pipeline => Topic::Input,
             Self::Resuming => Topic::Unclean,
             Self::Of(topic) => topic,
+            Self::Plain => Topic::Output,
         }
     }
 }

@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use crate::checker::memory_floors;
 use crate::history::{Event, History};
+use crate::schedule::Strike;
 use crate::topics::Topic;
+use crate::traffic::Traffic;
 
 const ERASED: &str = "erased payloads";
 const COLLECTED: &str = "objects that gc deleted beside the clients";
+const KILLS: &str = "kills of the gateway";
+const FREEZES: &str = "freezes of the gateway";
 
 #[derive(Default)]
 pub struct Totals {
@@ -22,10 +26,22 @@ impl Totals {
     /// It panics if too little happened: such a run finds nothing, and shows nothing.
     pub fn of(history: &History, duration: Duration, faults: usize, anomalies: usize) -> Self {
         let offloaded = history.before_cleanup.referenced.values().filter(|(topic, _)| *topic == Topic::Input).count();
+        let traffic = Traffic::of(history);
+        // The library must reach its floor without the gateway.
+        let offloaded = offloaded - traffic.offloaded;
         assert!(offloaded as u64 >= 5 * duration.as_secs(), "only {offloaded} offloaded records got through");
         let mut totals = Self { anomalies, ..Self::default() };
         totals.count("faults", faults);
-        totals.count("offloaded records in the main topic", offloaded);
+        totals.count("records that the library offloaded in the main topic", offloaded);
+        for (name, count, each_second) in [
+            ("records that the gateway offloaded in the main topic", traffic.offloaded, 1),
+            ("records that the gateway resolved", traffic.resolved, 5),
+            ("records of the library that the gateway resolved in the main topic", traffic.resolved_from_library, 1),
+            ("records that the plain pipeline committed", traffic.copied, 5),
+        ] {
+            assert!(count as u64 >= each_second * duration.as_secs(), "there were only {count} {name}");
+            totals.count(name, count);
+        }
 
         let survivors = BTreeSet::from_iter(history.logs[&Topic::Unclean].values());
         for entry in &history.entries {
@@ -39,13 +55,25 @@ impl Totals {
                 Event::Aborted(_) => totals.count("aborted transactions", 1),
                 Event::Erased(_) => totals.count(ERASED, 1),
                 Event::Collected(objects) => totals.count(COLLECTED, *objects as usize),
+                Event::Struck(Strike::Kill) => totals.count(KILLS, 1),
+                Event::Struck(Strike::Freeze) => totals.count(FREEZES, 1),
+                Event::Drained => totals.count("orderly stops of the gateway", 1),
                 _ => {}
             }
         }
-        for work in [ERASED, COLLECTED] {
+        for work in [ERASED, COLLECTED, KILLS, FREEZES] {
             assert!(totals.counts.get(work) > Some(&0), "there were no {work}");
         }
-        let growth = memory_floors(history).into_iter().map(|(_, [early, late])| late.saturating_sub(early) >> 10);
+        let floors = memory_floors(history);
+        assert!(
+            history
+                .entries
+                .iter()
+                .any(|entry| entry.event == Event::IsGateway
+                    && floors.iter().any(|(process, _)| *process == entry.process)),
+            "no process of the gateway lived long enough to show a leak"
+        );
+        let growth = floors.into_iter().map(|(_, [early, late])| late.saturating_sub(early) >> 10);
         totals.memory_growth_mib = growth.max().unwrap_or(0);
         totals
     }

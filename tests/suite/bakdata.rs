@@ -73,9 +73,37 @@ async fn downloads_overlap_within_the_budget_though_no_size_is_stated() {
         let consumer =
             topic.assign(topic.watched(&store, &[]).memory_budget(MIB).bakdata(Bakdata::default()).build().unwrap());
         silent_until(&consumer, consumer.context().has_polled(14)).await;
-        assert_eq!(faulty.count(Op::Get), 5);
+        assert_eq!(faulty.count(Op::Get), 10);
         gate.open();
         assert_eq!(offsets(&consumer, 14).await, Vec::from_iter(0..14));
+    })
+    .await;
+}
+
+#[cfg(feature = "s3")]
+#[tokio::test]
+async fn an_object_for_which_the_store_hangs_holds_up_no_other_partition() {
+    use std::time::Duration;
+
+    use crate::support::mock_s3::{Behaviour, MockS3};
+    use crate::support::until;
+
+    deadline(async {
+        let hangs = || Behaviour::Delay(Duration::from_secs(600));
+        let mock =
+            MockS3::start(move |request| if request.path.ends_with("/hangs") { hangs() } else { Behaviour::Serve })
+                .await;
+        let (topic, store) =
+            (Topic::embedded(2), mock.builder().stall_timeout(Duration::from_secs(600)).build().unwrap());
+        topic.send_plain(Some(b"\x01s3://bucket/prefix/hangs"), None).await;
+        let consumer = topic.assign(topic.consumer(&store, &[]).bakdata(Bakdata::default()).build().unwrap());
+        silent_until(&consumer, until(async || !mock.state.lock().requests.is_empty())).await;
+
+        let producer = topic.producer(&store, &[]).threshold(0).bakdata(Bakdata::default()).build().unwrap();
+        for size in [KIB, 2 * MIB] {
+            producer.send_payload(topic.envelope().partition(1), payload(size as u64, size), Never).await.unwrap();
+        }
+        assert_eq!(offsets(&consumer, 2).await, [0, 1]);
     })
     .await;
 }

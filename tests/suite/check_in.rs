@@ -5,10 +5,13 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use kafka_claim_check::cleanup::Verify;
 use kafka_claim_check::{Cluster, ErrorKind, PayloadStore, RecordBody, Reference};
 use rdkafka::Message;
+use rdkafka::util::Timeout::Never;
 
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::Topic;
 use crate::support::{KIB, deadline, idle, payload};
+
+const NEWER: &str = r#"{"v":2,"type":"claim-check","parts":[]}"#;
 
 fn header(name: &str) -> (String, Option<Bytes>) {
     (name.into(), Some("1".into()))
@@ -35,7 +38,7 @@ async fn a_record_that_fits_is_unchanged_and_any_other_comes_back_as_it_was() {
         let reference = store.check_in("t", large.clone()).await.unwrap();
         assert_eq!(reference.headers, marked(large.clone()).headers);
         assert_eq!(store.check_in("other", reference.clone()).await.unwrap(), reference, "it is being forwarded");
-        let newer = marked(body(r#"{"v":2,"parts":[]}"#));
+        let newer = marked(body(NEWER));
         assert_eq!(store.check_in("other", newer.clone()).await.unwrap(), newer);
         assert_eq!(store.check_out(reference).await.unwrap(), large);
         assert_eq!(store.check_out(marked(RecordBody::default())).await.unwrap(), RecordBody::default());
@@ -50,7 +53,7 @@ async fn a_permanent_check_in_never_returns_a_reference_that_cleanup_could_delet
         let (store, large) = (PayloadStore::in_memory(), body(payload(0, 1_000_000)));
         let collectable = store.check_in("t", large.clone()).await.unwrap();
         assert_eq!(store.check_in_permanently("t", collectable).await.unwrap_err().kind(), ErrorKind::InvalidInput);
-        let newer = marked(body(r#"{"v":2,"parts":[]}"#));
+        let newer = marked(body(NEWER));
         assert_eq!(store.check_in_permanently("t", newer).await.unwrap_err().kind(), ErrorKind::Unsupported);
 
         for kept in [store.check_in_permanently("t", large).await.unwrap(), body("small")] {
@@ -61,31 +64,69 @@ async fn a_permanent_check_in_never_returns_a_reference_that_cleanup_could_delet
 }
 
 #[tokio::test]
-async fn an_unmarked_reference_is_resolved_only_on_request_and_is_then_never_data() {
+async fn a_value_without_the_header_is_a_reference_if_it_says_so() {
     deadline(async {
         let faulty = Faulty::default();
-        let (strict, lenient) = (faulty.store(), faulty.builder().resolve_unmarked(true).build().unwrap());
-        let json = strict.offload("t", vec![7]).await.unwrap().to_json();
-        assert_eq!(strict.check_out(body(json.clone())).await.unwrap(), body(json.clone()));
-        assert_eq!(lenient.check_out(body(json.clone())).await.unwrap(), body(vec![7]));
-        let (elsewhere, newer) = (json.replace("test://", "s3://"), json.replace(r#""v":1"#, r#""v":2"#));
-        for (value, kind) in [(&elsewhere, ErrorKind::OutsideStore), (&newer, ErrorKind::Unsupported)] {
-            assert_eq!(lenient.check_out(body(value.clone())).await.unwrap_err().kind(), kind);
-        }
-        for data in [&json, &elsewhere, &newer, r#"{"v":2,"name":"data"}"#, r#"{"uri":"s3://b/data"}"#] {
-            let mut carried = lenient.check_in("t", body(data.to_owned())).await.unwrap();
-            carried.headers.truncate(1);
-            assert_eq!(lenient.check_out(carried).await.unwrap(), body(data.to_owned()));
-        }
-
+        let typed = faulty.store().offload("t", vec![7]).await.unwrap().to_json();
+        let untyped = typed.replace(r#","type":"claim-check""#, "");
+        let (elsewhere, event) = (typed.replace("test://", "s3://"), r#"{"v":2,"uri":"/checkout","user":7}"#);
         let topic = Topic::embedded(1);
-        topic.send_plain(Some(json.as_bytes()), None).await;
-        let cluster = Cluster::connect(&topic.config(&[])).await.unwrap();
-        for (store, value, checked) in [(&strict, json.as_bytes(), 0), (&lenient, &[7], 1)] {
-            assert_eq!(topic.assigned(store, &[]).recv().await.unwrap().payload(), Some(value));
-            let verified = Verify::new(&topic.name).run(&cluster, store).await.unwrap();
-            assert_eq!((verified.unmarked, verified.references), (1, checked));
+        for value in [&typed, &untyped, event] {
+            topic.send_plain(Some(value.as_bytes()), None).await;
         }
+        let cluster = Cluster::connect(&topic.config(&[])).await.unwrap();
+
+        for (store, resolved) in [
+            (faulty.builder().resolve_unmarked(false), 0),
+            (faulty.builder(), 1),
+            (faulty.builder().resolve_unmarked(true), 2),
+        ] {
+            let store = store.build().unwrap();
+            let consumer = topic.assigned(&store, &[("enable.auto.commit", "false")]);
+            for (index, value) in [&typed, &untyped, event].into_iter().enumerate() {
+                let expected = if index < resolved { &[7] } else { value.as_bytes() };
+                assert_eq!(consumer.recv().await.unwrap().payload(), Some(expected));
+                assert_eq!(store.check_out(body(value.to_owned())).await.unwrap(), body(expected.to_vec()));
+            }
+            for (value, kind) in [(&*elsewhere, ErrorKind::OutsideStore), (NEWER, ErrorKind::Unsupported)] {
+                let outcome = store.check_out(body(value.to_owned())).await.map_err(|error| error.kind());
+                assert_eq!(outcome, if resolved == 0 { Ok(body(value.to_owned())) } else { Err(kind) });
+            }
+            let verified = Verify::new(&topic.name).run(&cluster, &store).await.unwrap();
+            assert_eq!((verified.unmarked, verified.references), (2, resolved as u64));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_text_of_a_reference_is_offloaded_or_else_refused() {
+    deadline(async {
+        let (topic, store) = (Topic::embedded(1), PayloadStore::in_memory());
+        let text = store.offload("t", vec![7]).await.unwrap().to_json();
+        let record = || topic.record().payload(text.as_bytes());
+        let never = topic.producer(&store, &[]).never_offload(&topic.name).build().unwrap();
+        assert_eq!(never.send(record(), Never).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        topic.producer(&store, &[]).build().unwrap().send(record(), Never).await.unwrap();
+        assert_eq!(topic.sizes().await, [Some(text.len())]);
+        assert_eq!(topic.assigned(&store, &[]).recv().await.unwrap().payload(), Some(text.as_bytes()));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn batches_share_one_budget_and_an_abandoned_one_stops_no_other() {
+    deadline(async {
+        let faulty = Faulty::default();
+        let store = faulty.builder().check_in_threshold(0).batch_memory_budget(1_050 * KIB).build().unwrap();
+        let records = vec![store.check_in("t", body(payload(0, 100 * KIB))).await.unwrap(); 30];
+        let mut abandoned = Vec::from_iter((0..3).map(|_| store.check_out_all(records.clone())));
+        for batch in &mut abandoned {
+            batch.next().await.unwrap().unwrap();
+        }
+        idle().await;
+        assert!(faulty.count(Op::Get) <= 10 + abandoned.len(), "{} downloads", faulty.count(Op::Get));
+        assert_eq!(store.check_out_all(records).try_collect::<Vec<_>>().await.unwrap().len(), 30);
     })
     .await;
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use kafka_claim_check::cleanup::Gc;
 use kafka_claim_check::operator::CopyTopic;
 use kafka_claim_check::{Cluster, PayloadStore};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::util::Timeout::Never;
 
+use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Settings, Topic};
 use crate::support::stores::Place;
 use crate::support::{deadline, in_own_process, outlast};
@@ -80,6 +82,23 @@ async fn a_copy_for_another_cluster_survives_the_gc_of_a_local_topic_with_that_n
         let gc = Gc::new(&local.name).no_copies(true).grace(Duration::ZERO).settle(Duration::ZERO).delete(true);
         let collected = gc.run(&here, &store).await.unwrap();
         assert_eq!((collected.garbage.count, collected.foreign.count), (0, 1));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn inline_records_that_the_target_has_not_acknowledged_stay_within_a_budget() {
+    deadline(async {
+        let (source, target, faulty) = (Topic::embedded(1), Topic::embedded(1), Faulty::default());
+        let store = faulty.store();
+        source.fill(&store, 0, [800_000; 150]).await;
+        let never_enough = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS; 10_000];
+        target.mock.as_ref().unwrap().request_errors(RDKafkaApiKey::Produce, &never_enough);
+        let (from, to) = (cluster(&source, &[]).await, cluster(&target, &[("message.timeout.ms", "5000")]).await);
+        let copy = CopyTopic::new(&source.name, &target.name).inline(true);
+        copy.run((&from, &store), (&to, &store)).await.unwrap_err();
+        // 32 MiB of records wait for the target, and a set of downloads waits behind them.
+        assert!(faulty.count(Op::Get) <= 42 + 33, "{} payloads were read", faulty.count(Op::Get));
     })
     .await;
 }

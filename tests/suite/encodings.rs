@@ -127,7 +127,7 @@ async fn an_object_that_inflates_past_its_declared_size_is_refused() {
         let (faulty, frame) = (Faulty::default(), zstd::bulk::compress(&vec![0; 64 * MIB], 1).unwrap());
         let (store, bomb) = (store(&faulty, true, false), frame.repeat(1_600));
         let honest = store.offload("t", vec![0; 1_000]).await.unwrap();
-        let json = honest.to_json().replace(&format!(":{}}}", honest.stored_size()), &format!(":{}}}", bomb.len()));
+        let json = honest.to_json().replace(&format!(":{},", honest.stored_size()), &format!(":{},", bomb.len()));
         faulty.memory.put(&path_of(honest.uri()), bomb.into()).await.unwrap();
 
         let (reference, mut given) = (Reference::parse(json.as_bytes()).unwrap(), Vec::new());

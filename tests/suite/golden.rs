@@ -16,6 +16,7 @@ use rdkafka::util::Timeout::Never;
 use tempfile::TempDir;
 
 use crate::cleanup::{DAY, forward, name};
+use crate::format::with_type;
 use crate::support::kafka::{Topic, WAIT};
 use crate::support::{classpath, deadline, output_of};
 
@@ -110,7 +111,9 @@ impl Case {
 
     #[track_caller]
     fn assert_laid_out_as(&self, name: &str) {
-        assert_eq!(self.layout(), Self::golden(name).layout());
+        let golden = Self::golden(name);
+        golden.write("reference.json", with_type(&golden.read("reference.json")));
+        assert_eq!(self.layout(), golden.layout());
     }
 
     /// Runs `gc` with no grace, and with an old orphan in the topic's folder.
@@ -126,6 +129,30 @@ async fn connect(topic: &Topic) -> Cluster {
 }
 
 #[tokio::test]
+async fn a_reference_that_says_what_it_is_still_opens_without_its_header() {
+    deadline(async {
+        let case = Case::golden("typed");
+        let record = RecordBody::new(Some(case.read("reference.json").into()), Vec::new());
+        assert_eq!(case.store().check_out(record).await.unwrap().value.unwrap(), text());
+        assert_eq!(case.reference().to_json(), case.read("reference.json"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_note_of_an_unknown_writer_is_written_the_same_and_still_protects_its_day() {
+    deadline(async {
+        let (ours, case, cluster) = (Case::empty(), Case::golden("unknown-writer"), Topic::embedded(1));
+        ours.write("reference.json", ours.store().offload("videos", text()).await.unwrap().to_json());
+        assert_eq!(ours.layout(), case.layout());
+        let topic = cluster.sibling(case.topic_name()).await;
+        assert_eq!(case.collect(&topic, |gc| gc).await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        assert_eq!(case.store().fetch(&case.reference()).await.unwrap(), text());
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_erasure_marker_is_written_the_same() {
     deadline(async {
         let (case, topic) = (Case::empty(), Topic::embedded(1));
@@ -133,6 +160,8 @@ async fn an_erasure_marker_is_written_the_same() {
         case.write("reference.json", reference.to_json());
         forward(&reference, &topic).await;
         Erase::at(&topic.name, 0, 0).delete(true).run(&connect(&topic).await, &case.store()).await.unwrap();
+        let day = case.0.path().join("store").join(&reference.uri()[BASE.len() + 1..reference.uri().len() - 40]);
+        fs::remove_file(day.join("_writer.unknown")).unwrap();
         case.assert_laid_out_as("erased");
     })
     .await;
@@ -189,7 +218,8 @@ async fn a_zstd_frame_that_states_its_size_still_opens_and_its_header_is_written
         assert_eq!(golden.store().fetch(&golden.reference()).await.unwrap(), text());
 
         // What follows the header may change with the version of zstd.
-        let [ours, released] = [case, golden].map(|case| files(&case.0.path().join("store")).pop_first().unwrap().1);
+        let [ours, released] =
+            [case, golden].map(|case| files(&case.0.path().join("store")).into_values().max().unwrap());
         assert_eq!(zstd::zstd_safe::get_frame_content_size(&released).unwrap(), Some(420));
         assert_eq!(ours[..7], released[..7]);
     })
@@ -214,7 +244,7 @@ async fn a_writers_note_and_an_adoption_are_written_the_same() {
         producer.send_payload(other.envelope(), text(), Never).await.unwrap();
         producer.flush(WAIT).await.unwrap();
         adopted.write("reference.json", other.raw_records().await[0].payload().unwrap());
-        adopted.collect(&other, |gc| gc).await.unwrap();
+        adopted.collect(&other, |gc| gc.adopt(true)).await.unwrap();
         forward(&adopted.reference(), &topic).await;
         adopted.collect(&topic, |gc| gc.adopt(true)).await.unwrap();
         ["cluster-id", "topic-id"].into_iter().for_each(|id| adopted.write(id, produced.read(id)));

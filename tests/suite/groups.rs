@@ -39,9 +39,13 @@ impl ClientContext for Committing {
 impl ConsumerContext for Committing {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         if let Rebalance::Revoke(_) = rebalance {
-            self.revokes.fetch_add(1, Ordering::Relaxed);
             _ = rdkafka::consumer::Consumer::commit_consumer_state(consumer, CommitMode::Sync);
         }
+    }
+
+    /// Until now, the member has owned the partitions and could store their offsets.
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        self.revokes.fetch_add(matches!(rebalance, Rebalance::Revoke(_)).into(), Ordering::Relaxed);
     }
 }
 

@@ -61,12 +61,7 @@ async fn a_refused_first_batch_is_reported_as_delivered_unless_it_is_the_only_re
         let topic = Topic::real(1, &[]).await;
         let plain: FutureProducer = topic.config(&[]).create().unwrap();
         plain.send(topic.record().payload(b"old"), Never).await.unwrap();
-        // The broker does not know the misspelt topic, just as a new leader may not yet know its partition.
-        let name = topic.name.clone();
-        let proxy = kafka_proxy::start(move |request| {
-            kafka_proxy::replace(request, name.as_bytes(), name.to_uppercase().as_bytes());
-            true
-        });
+        let proxy = kafka_proxy::refusing_the_first_batch(&topic.name);
         let producer = idempotent_producer(&topic, &proxy.await, &[("max.in.flight", max_in_flight)]);
         let send = |value: &'static [u8]| producer.send(topic.record().payload(value), Never);
         let (first, _) = tokio::try_join!(biased; send(b"first"), send(b"second")).unwrap();

@@ -14,6 +14,8 @@ mod copy;
 #[cfg(all(feature = "zstd", feature = "encryption"))]
 mod encodings;
 mod format;
+#[cfg(feature = "cli")]
+mod gateway;
 mod golden;
 mod groups;
 #[cfg(feature = "hdfs")]
@@ -23,14 +25,21 @@ mod http;
 mod lazy;
 mod librdkafka;
 mod limits;
+mod mounts;
 #[cfg(feature = "hdfs")]
 mod namenode;
 #[cfg(feature = "metrics")]
 mod observability;
+mod options;
 #[cfg(all(feature = "bakdata", feature = "s3"))]
 #[path = "../common/peer.rs"]
 mod peer;
 mod producer;
+#[cfg(feature = "cli")]
+#[allow(dead_code, reason = "the campaign spoils responses in more ways")]
+#[path = "../common/relay.rs"]
+mod relay;
+mod resolver;
 mod sources;
 mod store;
 mod streams;

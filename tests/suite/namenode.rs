@@ -167,7 +167,7 @@ async fn a_write_succeeds_if_its_first_request_has_closed_the_file() {
     deadline(async {
         let relay = Relay::start(FirstClose::SucceedsUnanswered).await;
         relay.offload(&payload(0, 300 * KIB)).await;
-        assert_eq!(relay.calls.lock().count(CLOSE), 2);
+        assert_eq!(relay.calls.lock().count(CLOSE), 2 + 1, "the last is for the day's note");
     })
     .await;
 }

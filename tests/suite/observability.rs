@@ -133,6 +133,26 @@ async fn gauges_show_a_blocked_partition_and_its_lag_until_it_is_given_up() {
 
 #[cfg(feature = "cli")]
 #[tokio::test]
+async fn a_failure_that_nobody_awaits_is_logged() {
+    deadline(async {
+        if is_child() {
+            tracing_subscriber::fmt().with_max_level(tracing::Level::ERROR).with_ansi(false).init();
+            let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+            faulty.fail(|_| true);
+            let producer = topic.producer(&faulty.store(), &[]).threshold(1).build().unwrap();
+            drop(producer.enqueue(topic.record().payload(&[7; 500][..])).await.unwrap());
+            drop(producer.enqueue(topic.record().partition(99).payload(&[7][..])).await.unwrap());
+            producer.send(topic.record().payload(&[7; 500][..]), Never).await.unwrap_err();
+            return producer.flush(Never).await.unwrap();
+        }
+        let log = String::from_utf8(output_of(&mut this_test_again(&[])).await).unwrap();
+        assert_eq!(log.matches("its delivery was not awaited").count(), 2, "{log}");
+    })
+    .await;
+}
+
+#[cfg(feature = "cli")]
+#[tokio::test]
 async fn traces_cover_offload_retry_and_resolve_and_hold_no_key() {
     deadline(async {
         if is_child() {
@@ -152,16 +172,11 @@ async fn traces_cover_offload_retry_and_resolve_and_hold_no_key() {
 
 #[cfg(feature = "cli")]
 #[tokio::test]
-async fn settings_with_which_librdkafka_can_lose_records_get_one_warning() {
+async fn a_reset_with_which_librdkafka_can_skip_records_gets_one_warning() {
     deadline(async {
         if is_child() {
             tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_ansi(false).init();
             let (topic, store) = (Topic::embedded(1), Faulty::default().store());
-            for (idempotence, in_flight) in [("true", "5"), ("true", "1"), ("false", "5")] {
-                println!("\ncase: {idempotence} {in_flight}");
-                let settings = [("enable.idempotence", idempotence), ("max.in.flight", in_flight)];
-                topic.producer(&store, &settings).build().unwrap();
-            }
             for reset in ["latest", "earliest"] {
                 println!("\ncase: {reset}");
                 let consumer = topic.consumer(&store, &[("auto.offset.reset", reset)]).build().unwrap();
@@ -171,8 +186,7 @@ async fn settings_with_which_librdkafka_can_lose_records_get_one_warning() {
         }
         let log = String::from_utf8(output_of(&mut this_test_again(&[])).await).unwrap();
         let warnings = |advice: &str| Vec::from_iter(log.split("case: ").skip(1).map(|it| it.matches(advice).count()));
-        assert_eq!(warnings("max.in.flight=1"), [1, 0, 0, 0, 0], "{log}");
-        assert_eq!(warnings("auto.offset.reset=earliest"), [0, 0, 0, 1, 0], "{log}");
+        assert_eq!(warnings("auto.offset.reset=earliest"), [1, 0], "{log}");
     })
     .await;
 }

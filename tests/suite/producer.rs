@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use futures::{FutureExt, poll};
-use kafka_claim_check::{ErrorKind, Reference, SendOrder};
+use kafka_claim_check::{ErrorKind, SendOrder};
 use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::FutureRecord;
@@ -199,7 +199,8 @@ async fn a_reference_is_not_sent_once_its_upload_is_too_old() {
         let (topic, faulty) = (Topic::embedded(1), Faulty::default());
         let gate = faulty.hold(|_| true);
         let limit = Duration::from_millis(100);
-        let producer = topic.producer(&faulty.store(), &[]).threshold(0).max_upload_age(limit).build().unwrap();
+        let store = faulty.builder().max_upload_age(limit).build().unwrap();
+        let producer = topic.producer(&store, &[]).threshold(0).build().unwrap();
         let delivery = producer.enqueue(topic.record().payload(b"x")).await.unwrap();
         faulty.reaches(Op::Put, 1).await;
         outlast(limit).await;
@@ -265,7 +266,6 @@ async fn a_record_that_cannot_go_is_refused_before_any_upload() {
     deadline(async {
         let (topic, faulty, large) = (Topic::embedded(1), Faulty::default(), payload(0, 2 * MIB));
         let producer = topic.producer(&faulty.store(), &[]).never_offload("plain").build().unwrap();
-        let marked = OwnedHeaders::new().insert(Reference::HEADER);
         for (record, kind, words) in [
             (
                 topic.record().headers(header(1_100_000)),
@@ -274,11 +274,6 @@ async fn a_record_that_cannot_go_is_refused_before_any_upload() {
             ),
             (FutureRecord::to("plain"), ErrorKind::TooLarge, ["never offloaded", "2097152"]),
             (FutureRecord::to("../up"), ErrorKind::InvalidInput, ["../up", "not a topic name"]),
-            (
-                topic.record().headers(marked),
-                ErrorKind::Malformed,
-                ["header `claim-check`", "not a claim-check reference"],
-            ),
         ] {
             let error = producer.send(record.payload(&large), Never).await.unwrap_err();
             assert_eq!((error.kind(), error.may_have_been_sent()), (kind, false));

@@ -50,6 +50,7 @@ async fn a_base_can_be_added_or_found_elsewhere() {
 async fn a_folder_with_an_awkward_name_is_found_from_its_reference() {
     deadline(async {
         let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("é 100%20 #1?")).unwrap();
         let store = PayloadStore::from_url(folder.path().join("é 100%20 #1?").to_str().unwrap()).unwrap();
         let reference = store.offload("videos", payload(0, 10)).await.unwrap();
         let file = url::Url::parse(reference.uri()).unwrap().to_file_path().unwrap();

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use kafka_claim_check::{ErrorKind, Payload, Reference};
+use kafka_claim_check::{ErrorKind, Payload, Reference, SendOrder};
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use rdkafka::util::Timeout::Never;
@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Topic, WAIT};
 use crate::support::stores::path_of;
-use crate::support::{MIB, deadline, idle, payload};
+use crate::support::{MIB, assert_waits, deadline, idle, payload};
 
 fn zeros(len: usize) -> impl tokio::io::AsyncRead + Send + Unpin {
     StreamReader::new(futures::stream::repeat_with(|| io::Result::Ok(&[0; 1 << 16][..]))).take(len as u64)
@@ -59,7 +59,7 @@ async fn owned_bytes_are_not_copied() {
 }
 
 #[tokio::test]
-async fn a_stream_takes_its_place_when_it_has_been_read_to_its_end() {
+async fn a_stream_that_is_still_being_read_does_not_hold_up_unrelated_records() {
     deadline(async {
         let (topic, faulty) = (Topic::embedded(1), Faulty::default());
         let gate = faulty.hold(|_| true);
@@ -75,6 +75,47 @@ async fn a_stream_takes_its_place_when_it_has_been_read_to_its_end() {
         gate.open();
         tokio::try_join!(stream.unwrap(), after).unwrap();
         assert_eq!(topic.sizes().await, [1, 12 * MIB, 2].map(Some));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_file_or_reader_is_not_overtaken_by_a_later_send_with_its_key_or_partition() {
+    deadline(async {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(20 << 20).unwrap();
+        for (order, is_by_key) in [SendOrder::PerTopic, SendOrder::PerKey].map(|it| [(it, true), (it, false)]).concat()
+        {
+            let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+            let producer = topic.producer(&faulty.store(), &[]).order(order).build().unwrap();
+            let record = || if is_by_key { topic.envelope().key("key") } else { topic.envelope().partition(0) };
+            for source in [Payload::file(file.path()), Payload::reader(zeros(20 * MIB + 10))] {
+                tokio::try_join!(biased; producer.send_payload(record(), source, Never), producer.send(record(), Never))
+                    .unwrap();
+            }
+            assert_eq!(topic.sizes().await, [Some(20 * MIB), None, Some(20 * MIB + 10), None], "{order:?}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reader_that_fails_or_is_dropped_releases_the_sends_behind_it() {
+    deadline(async {
+        let (topic, faulty) = (Topic::embedded(1), Faulty::default());
+        let (producer, record) =
+            (topic.producer(&faulty.store(), &[]).build().unwrap(), || topic.envelope().key("key"));
+        let (_source, silent) = tokio::io::duplex(1);
+        let mut stream = Box::pin(producer.send_payload(record(), Payload::reader(silent), Never));
+        assert_waits(&mut stream).await;
+        let behind = producer.enqueue(record()).await.unwrap();
+        drop(stream);
+        behind.await.unwrap();
+
+        let absent = producer.send_payload(record(), Payload::file("no/such/file"), Never);
+        let (absent, behind) = tokio::join!(biased; absent, producer.send(record(), Never));
+        assert!(absent.is_err() && behind.is_ok());
+        assert_eq!(topic.sizes().await, [None, None]);
     })
     .await;
 }

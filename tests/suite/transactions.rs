@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::support::faulty::{Faulty, Op};
 use crate::support::kafka::{Topic, WAIT};
-use crate::support::{MIB, assert_waits, deadline, idle};
+use crate::support::{MIB, assert_waits, deadline, idle, kafka_proxy, unique};
 
 const SIZES: [usize; 6] = [10, 500, 20, 600, 700, 800];
 
@@ -160,6 +160,39 @@ async fn a_send_that_panics_dooms_its_transaction() {
         let payload = Payload::from(vec![1; 500]).on_progress(|_| panic!("in the progress callback"));
         producer.enqueue_payload(output.envelope(), payload).await.map(drop).unwrap();
         assert!(producer.commit_transaction(WAIT).await.unwrap_err().requires_abort());
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_first_batch_that_librdkafka_loses_has_an_unknown_outcome_and_its_transaction_cannot_commit() {
+    deadline(async {
+        for is_transactional in [false, true] {
+            let topic = Topic::real(1, &[]).await;
+            // A broker accepts a first batch with a later sequence number only if the log is not empty.
+            topic.send_plain(Some(b"old"), None).await;
+            let (proxy, id) = (kafka_proxy::refusing_the_first_batch(&topic.name).await, unique("producer"));
+            let mut settings = vec![("bootstrap.servers", &*proxy), ("batch.num.messages", "1")];
+            settings.extend(is_transactional.then_some(("transactional.id", &*id)));
+            let producer = topic.producer(&Faulty::default().store(), &settings).build().unwrap();
+            if is_transactional {
+                producer.init_transactions(WAIT).await.unwrap();
+                producer.begin_transaction().unwrap();
+            }
+            let first = producer.enqueue(topic.record().payload(b"first")).await.unwrap();
+            producer.send(topic.record().payload(b"second"), Never).await.unwrap();
+
+            if is_transactional {
+                assert!(producer.commit_transaction(WAIT).await.unwrap_err().requires_abort());
+                producer.abort_transaction(WAIT).await.unwrap();
+                producer.begin_transaction().unwrap();
+                producer.send(topic.record().payload(b"second"), Never).await.unwrap();
+                producer.commit_transaction(WAIT).await.unwrap();
+            }
+            assert!(first.await.unwrap_err().may_have_been_sent());
+            assert_eq!(topic.sizes().await, [Some(3), Some(6)]);
+        }
     })
     .await;
 }

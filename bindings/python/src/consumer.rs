@@ -3,21 +3,24 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread::{self, ThreadId};
+use std::time::Duration;
 
-use kafka_claim_check::{ClaimCheckConsumer, ConsumerBuilder, ErrorKind, LazyConsumer, PartitionState, RecvError};
+use kafka_claim_check::{ClaimCheckConsumer, ErrorKind, LazyConsumer, PartitionState, RecvError, internal};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use rdkafka::consumer::{BaseConsumer, CommitMode, ConsumerContext, ConsumerGroupMetadata, Rebalance};
+use pyo3::types::PyList;
+use rdkafka::consumer::{CommitMode, ConsumerGroupMetadata};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::util::Timeout;
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::convert::{Partitions, duration, from_list, rejected, timeout, to_list};
+use crate::callbacks::{Callbacks, Token, split};
+use crate::convert::{Partitions, duration, from_list, rejected, to_list};
 use crate::errors::{Failure, Unresolved, raise};
 use crate::message::{Message, Received, Record};
 use crate::operation::{Operation, block_on};
-use crate::process::{Local, Process};
+use crate::process::Local;
+use crate::questions::{self, Questions};
 use crate::store::Store;
 
 const AUTO_STORE: &str = "enable.auto.offset.store";
@@ -27,22 +30,22 @@ const ASYNC: &str = "kafka_claim_check._awaiting";
 #[pyclass(frozen, module = "kafka_claim_check._native")]
 pub(crate) struct Consumer {
     client: Local<Arc<Client>>,
-    /// The record that each thread's last `poll` returned. It is tracked only in the default offset mode.
-    previous: Option<Mutex<Vec<Polled>>>,
+    callbacks: Callbacks,
+    questions: Questions,
+    /// Whether `poll` marks its thread's previous record done, as it does in the default offset mode.
+    finishes_previous: bool,
+    /// Whether a record is done as soon as the crate has handed it over.
+    #[pyo3(get)]
+    is_done_on_receipt: bool,
 }
 
 #[pyclass(frozen, module = "kafka_claim_check._native")]
 pub(crate) struct GroupMetadata(pub(crate) Mutex<Option<ConsumerGroupMetadata>>);
 
-type Polled = (ThreadId, Py<Message>);
-
 enum Client {
     Eager(ClaimCheckConsumer<Callbacks>),
     Lazy(LazyConsumer<Callbacks>),
 }
-
-/// A Python function that takes a rebalance event's name and its partitions. It never raises.
-struct Callbacks(Py<PyAny>);
 
 /// A partition's topic, number, state, offset, seconds in that state, lag and error.
 type Health = (String, i32, &'static str, Option<i64>, f64, Option<u64>, Option<Py<PyAny>>);
@@ -65,51 +68,73 @@ impl Consumer {
         store: &Store,
         lazy: bool,
         memory_budget: Option<usize>,
-        on_rebalance: Py<PyAny>,
+        callbacks: Bound<'_, PyAny>,
     ) -> PyResult<Self> {
+        let callbacks = Callbacks::new(callbacks)?;
         let (mut config, process) = (ClientConfig::from_iter(config), store.0.process);
         let parsed = config.create_native_config().map_err(rejected)?;
         let is_on = |name| parsed.get(name).is_ok_and(|value| value.starts_with("true"));
         // In Rust, dropping a record marks it done. Python also drops records during an exception or a garbage
         // collection, so here records are acknowledged explicitly.
         let is_default_mode = is_on(AUTO_STORE) && is_on("enable.auto.commit");
+        let is_done_on_receipt = is_on(AUTO_STORE) && !is_default_mode;
         if is_default_mode {
             config.set(AUTO_STORE, "false");
         }
         let _within = process.runtime.enter();
-        let builder =
-            ClaimCheckConsumer::builder_with_context(&config, Callbacks(on_rebalance), store.0.get()?.clone());
-        let builder = memory_budget.into_iter().fold(builder, ConsumerBuilder::memory_budget);
+        let mut builder = ClaimCheckConsumer::builder_with_context(&config, callbacks.clone(), store.0.get()?.clone());
+        if let Some(bytes) = memory_budget {
+            builder = builder.memory_budget(bytes);
+        }
         let client = if lazy { builder.build_lazy().map(Client::Lazy) } else { builder.build().map(Client::Eager) };
         Ok(Self {
             client: process.keep(Arc::new(client.map_err(raise)?)),
-            previous: is_default_mode.then(Mutex::default),
+            callbacks,
+            questions: Questions::new(process),
+            finishes_previous: is_default_mode,
+            is_done_on_receipt,
         })
     }
 
-    fn poll(&self, py: Python<'_>, seconds: Option<f64>) -> PyResult<Option<Py<Message>>> {
+    /// Replaces the message in `last` with the next. Python can find it there even if a signal's exception comes first.
+    fn poll(&self, py: Python<'_>, seconds: Option<f64>, last: &Bound<'_, PyList>) -> PyResult<()> {
         let (client, process) = (self.client.get()?, self.client.process);
-        self.finish_previous()?;
-        let Some(record) = block_on(py, process, duration(seconds), client.recv())? else { return Ok(None) };
-        let message = Py::new(py, Message::new(process, record.map_err(raise)?, BLOCKING))?;
-        if let Some(previous) = &self.previous {
-            previous.lock().push((thread::current().id(), message.clone_ref(py)));
+        self.finish_previous(last)?;
+        if let Some(Some(record)) =
+            block_on(py, process, duration(seconds), unless_raised(&self.callbacks, client.recv()))?
+        {
+            last.append(Message::new(process, record.map_err(raise)?, BLOCKING))?;
         }
-        Ok(Some(message))
+        self.callbacks.raise()
     }
 
-    fn recv_many(&self, limit: usize, seconds: Option<f64>, is_async: bool) -> PyResult<Operation> {
+    fn finish_previous(&self, last: &Bound<'_, PyList>) -> PyResult<()> {
+        let Ok(message) = last.get_item(0) else { return Ok(()) };
+        last.del_item(0)?;
+        let received = message.cast::<Message>()?.get().received.get()?;
+        if self.finishes_previous && !received.read_failed.load(Ordering::Relaxed) {
+            received.ack();
+        }
+        Ok(())
+    }
+
+    /// Adds the messages to `into` in the step that receives them, so that ending the operation loses none.
+    fn recv_many(&self, limit: usize, seconds: Option<f64>, is_async: bool, into: Py<PyList>) -> PyResult<Operation> {
         let readers = if is_async { ASYNC } else { BLOCKING };
-        let (client, process) = (self.client.get()?.clone(), self.client.process);
-        self.finish_previous()?;
+        let (client, process, callbacks) = (self.client.get()?.clone(), self.client.process, self.callbacks.clone());
         Ok(Operation::new(process, async move {
-            let batch = client.recv_many(limit);
-            let records = match duration(seconds) {
-                Some(limit) => tokio::time::timeout(limit, batch).await.unwrap_or(Ok(Vec::new())),
-                None => batch.await,
-            };
-            Ok(Vec::from_iter(records?.into_iter().map(|record| Message::new(process, record, readers))))
+            let batch = unless_raised(&callbacks, client.recv_many(limit));
+            let records = tokio::time::timeout(duration(seconds).unwrap_or(Duration::MAX), batch).await;
+            let mut records = records.ok().flatten().transpose()?.into_iter().flatten();
+            Python::attach(|py| {
+                records.try_for_each(|record| into.bind(py).append(Message::new(process, record, readers)))
+            })
+            .map_err(|error| Failure::new(ErrorKind::Io, &error.to_string()))
         }))
+    }
+
+    fn raise_callback_error(&self) -> PyResult<()> {
+        self.callbacks.raise()
     }
 
     fn subscribe(&self, py: Python<'_>, topics: Vec<String>) -> PyResult<()> {
@@ -130,7 +155,7 @@ impl Consumer {
                 "pause" => it.pause(&list),
                 "resume" => it.resume(&list),
                 "store_offsets" => it.store_offsets(&list),
-                "seek" => partitions.iter().try_for_each(|(topic, number, offset)| it.seek(topic, *number, Offset::from_raw(*offset), Timeout::Never)),
+                "seek" => partitions.iter().try_for_each(|(topic, number, offset, _)| it.seek(topic, *number, Offset::from_raw(*offset), Timeout::Never)),
                 _ => unreachable!("{call} takes no list"),
             })
         };
@@ -139,12 +164,12 @@ impl Consumer {
 
     fn assignment(&self, py: Python<'_>) -> PyResult<Partitions> {
         let client = self.client.get()?;
-        py.detach(|| either!(client, it => it.assignment()).map(from_list)).map_err(raise)
+        py.detach(|| either!(client, it => it.assignment()).map(|list| from_list(&list))).map_err(raise)
     }
 
     fn position(&self, py: Python<'_>) -> PyResult<Partitions> {
         let client = self.client.get()?;
-        py.detach(|| either!(client, it => it.position()).map(from_list)).map_err(raise)
+        py.detach(|| either!(client, it => it.position()).map(|list| from_list(&list))).map_err(raise)
     }
 
     fn store_offset(&self, message: &Message) -> PyResult<()> {
@@ -164,19 +189,20 @@ impl Consumer {
         let (client, offsets) = (self.client.get()?.clone(), offsets.as_ref().map(to_list).transpose()?);
         let message: Option<Arc<Received>> = message.map(|message| message.received.get().cloned()).transpose()?;
         let mode = if asynchronous { CommitMode::Async } else { CommitMode::Sync };
-        Ok(Operation::blocking(self.client.process, move || {
-            let committed = match (&*client, message.as_ref().map(|message| &message.record), offsets) {
+        // A commit has no timeout, and is made once. The result is whether there was anything to commit.
+        Ok(self.questions.once(move || {
+            let committed = match (&*client, message.as_ref().map(|message| &message.record), &offsets) {
                 (Client::Eager(client), Some(Record::Eager(message)), _) => client.commit_message(message, mode),
                 (Client::Lazy(client), Some(Record::Lazy(message)), _) => client.commit_message(message, mode),
                 (_, Some(_), _) => return Err(wrong_consumer()),
-                (_, None, Some(offsets)) => either!(&client, it => it.commit(&offsets, mode)),
+                (_, None, Some(offsets)) => either!(&client, it => it.commit(offsets, mode)),
                 (_, None, None) => either!(&client, it => it.commit_consumer_state(mode)),
             };
             match committed {
                 Err(error) if error.kafka_error().and_then(|it| it.rdkafka_error_code()) == Some(Code::NoOffset) => {
-                    Ok(())
+                    Ok(false)
                 }
-                committed => Ok(committed?),
+                committed => Ok(committed.map(|()| true)?),
             }
         }))
     }
@@ -184,21 +210,48 @@ impl Consumer {
     fn committed(&self, partitions: Partitions, seconds: Option<f64>) -> PyResult<Operation> {
         self.look_up(
             &partitions,
-            move |client, list| either!(client, it => it.committed_offsets(list, timeout(seconds))),
+            seconds,
+            |client, list, limit| either!(client, it => it.committed_offsets(list, limit)),
         )
     }
 
     fn offsets_for_times(&self, partitions: Partitions, seconds: Option<f64>) -> PyResult<Operation> {
         self.look_up(
             &partitions,
-            move |client, list| either!(client, it => it.offsets_for_times(list, timeout(seconds))),
+            seconds,
+            |client, list, limit| either!(client, it => it.offsets_for_times(list, limit)),
         )
     }
 
     fn watermarks(&self, topic: String, partition: i32, seconds: Option<f64>) -> PyResult<Operation> {
         let client = self.client.get()?.clone();
-        let fetch = move || Ok(either!(&client, it => it.fetch_watermarks(&topic, partition, timeout(seconds)))?);
-        Ok(Operation::blocking(self.client.process, fetch))
+        Ok(self
+            .questions
+            .ask(seconds, move |limit| Ok(either!(&client, it => it.fetch_watermarks(&topic, partition, limit))?)))
+    }
+
+    fn list_topics(&self, topic: Option<String>, seconds: Option<f64>) -> PyResult<Operation> {
+        let client = self.client.get()?.clone();
+        Ok(self.questions.ask(seconds, move |limit| client.lend(|it| questions::metadata(it, topic.as_deref(), limit))))
+    }
+
+    fn cluster_id(&self, seconds: Option<f64>) -> PyResult<Operation> {
+        let client = self.client.get()?.clone();
+        Ok(self.questions.ask(seconds, move |limit| client.lend(|it| questions::cluster_id(it, limit))))
+    }
+
+    fn member_id(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        let client = self.client.get()?;
+        Ok(py.detach(|| client.lend(|it| Ok(internal::member_id(it))))?)
+    }
+
+    fn set_sasl_credentials(&self, user: &str, password: &str) -> PyResult<()> {
+        Ok(self.client.get()?.lend(|it| questions::set_credentials(it, user, password))?)
+    }
+
+    fn set_token(&self, token: Token) -> PyResult<()> {
+        let (token, extensions) = split(token);
+        Ok(self.client.get()?.lend(|it| Ok(internal::set_token(it, token, extensions)?))?)
     }
 
     fn group_metadata(&self, py: Python<'_>) -> PyResult<GroupMetadata> {
@@ -212,6 +265,10 @@ impl Consumer {
 
     fn erased_records(&self) -> PyResult<u64> {
         Ok(either!(self.client.get()?, it => it.erased_records()))
+    }
+
+    fn expired_records(&self) -> PyResult<u64> {
+        Ok(either!(self.client.get()?, it => it.expired_records()))
     }
 
     fn health(&self, py: Python<'_>) -> PyResult<Vec<Health>> {
@@ -238,27 +295,14 @@ impl Consumer {
 }
 
 impl Consumer {
-    fn finish_previous(&self) -> PyResult<()> {
-        let Some(previous) = &self.previous else { return Ok(()) };
-        let thread = thread::current().id();
-        let mine = previous.lock().extract_if(.., |(of, _)| *of == thread).next();
-        if let Some((_, message)) = mine
-            && let received = message.get().received.get()?
-            && !received.read_failed.load(Ordering::Relaxed)
-        {
-            received.ack();
-        }
-        Ok(())
-    }
-
     fn look_up(
         &self,
         partitions: &Partitions,
-        ask: impl FnOnce(&Arc<Client>, TopicPartitionList) -> kafka_claim_check::Result<TopicPartitionList> + Send + 'static,
+        seconds: Option<f64>,
+        ask: fn(&Arc<Client>, TopicPartitionList, Duration) -> kafka_claim_check::Result<TopicPartitionList>,
     ) -> PyResult<Operation> {
-        let (client, list, process): (_, _, &Process) =
-            (self.client.get()?.clone(), to_list(partitions)?, self.client.process);
-        Ok(Operation::blocking(process, move || Ok(from_list(ask(&client, list)?))))
+        let (client, list) = (self.client.get()?.clone(), to_list(partitions)?);
+        Ok(self.questions.ask(seconds, move |limit| Ok(from_list(&ask(&client, list.clone(), limit)?))))
     }
 }
 
@@ -269,6 +313,13 @@ impl Drop for Consumer {
 }
 
 impl Client {
+    fn lend<T>(
+        self: &Arc<Self>,
+        ask: impl FnOnce(&rdkafka::client::Client<Callbacks>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        either!(self, it => internal::with_client(it, ask))?
+    }
+
     async fn recv(&self) -> Result<Record, RecvError> {
         loop {
             let next = match self {
@@ -306,24 +357,11 @@ fn wrong_consumer() -> Failure {
     Failure::new(ErrorKind::InvalidInput, "the message is another consumer's")
 }
 
-impl Callbacks {
-    fn call(&self, event: &str, partitions: &TopicPartitionList) {
-        Python::try_attach(|py| _ = self.0.call1(py, (event, from_list(partitions.clone()))));
-    }
-}
-
-impl ClientContext for Callbacks {}
-
-impl ConsumerContext for Callbacks {
-    fn pre_rebalance(&self, client: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Rebalance::Revoke(partitions) = rebalance {
-            self.call(if rdkafka::consumer::Consumer::assignment_lost(client) { "lost" } else { "revoke" }, partitions);
-        }
-    }
-
-    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Rebalance::Assign(partitions) = rebalance {
-            self.call("assign", partitions);
-        }
+/// Returns `None` as soon as a callback has raised an exception.
+async fn unless_raised<T>(callbacks: &Callbacks, receive: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        received = receive => Some(received),
+        () = callbacks.raised() => None,
     }
 }

@@ -2,19 +2,19 @@
 
 use std::io;
 
-use kafka_claim_check::{Error, ErrorKind, RecordBody, RecvError, SendError};
+use kafka_claim_check::{Error, ErrorKind, RecordBody, RecvError, SendError, internal};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use rdkafka::Message;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use crate::convert::{HeaderList, to_python};
 
 /// An error that can be made and moved without the GIL.
+#[derive(Clone)]
 pub(crate) struct Failure {
-    kind: ErrorKind,
-    message: String,
-    is_retriable: bool,
-    requires_abort: bool,
+    error: Error,
     may_have_been_sent: bool,
     /// The topic, the partition and the offset, as far as they are known.
     place: Option<(String, Option<i32>, Option<i64>)>,
@@ -26,16 +26,31 @@ pub(crate) struct Failure {
 pub(crate) struct Unresolved(pub(crate) RecvError);
 
 impl Failure {
-    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self {
-            kind,
-            message: message.to_string(),
-            is_retriable: kind == ErrorKind::Unavailable,
-            requires_abort: kind == ErrorKind::Aborted,
-            may_have_been_sent: false,
-            place: None,
-            unresolved: None,
-        }
+    pub(crate) fn new(kind: ErrorKind, message: &str) -> Self {
+        internal::error(kind, message).into()
+    }
+
+    pub(crate) fn of_client(what: &str, error: KafkaError) -> Self {
+        internal::kafka_error(what, error).into()
+    }
+
+    /// Returns whether no broker answered.
+    pub(crate) fn is_timeout(&self) -> bool {
+        let is_silence = matches!(
+            self.code(),
+            Some(
+                Code::OperationTimedOut
+                    | Code::TimedOutQueue
+                    | Code::BrokerTransportFailure
+                    | Code::AllBrokersDown
+                    | Code::WaitingForCoordinator
+            )
+        );
+        is_silence || self.kind() == ErrorKind::Unavailable
+    }
+
+    fn code(&self) -> Option<Code> {
+        self.error.kafka_error()?.rdkafka_error_code()
     }
 
     pub(crate) fn at(self, topic: &str, partition: Option<i32>, offset: Option<i64>) -> Self {
@@ -43,23 +58,30 @@ impl Failure {
     }
 
     pub(crate) fn kind(&self) -> ErrorKind {
-        self.kind
+        self.error.kind()
     }
 
     pub(crate) fn into_exception(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         let attributes = PyDict::new(py);
-        attributes.set_item("retriable", self.is_retriable)?;
-        attributes.set_item("txn_requires_abort", self.requires_abort)?;
+        attributes.set_item("retriable", self.error.is_retriable())?;
+        attributes.set_item("txn_requires_abort", self.error.requires_abort())?;
         attributes.set_item("may_have_been_sent", self.may_have_been_sent)?;
+        attributes.set_item("_code", self.code().map(|code| code as i32))?;
         attributes.set_item("record", self.unresolved.map(Unresolved))?;
         if let Some((topic, partition, offset)) = self.place {
             attributes.set_item("topic", topic)?;
             attributes.set_item("partition", partition)?;
             attributes.set_item("offset", offset)?;
         }
-        let kind = format!("{:?}", self.kind);
-        py.import("kafka_claim_check._errors")?.call_method1("make", (kind, self.message, attributes))
+        let kind = format!("{:?}", self.error.kind());
+        make(py)?.call1((kind, self.error.to_string(), attributes))
     }
+}
+
+/// Returns the function that makes an exception. It is kept, because nothing can be imported while Python is ending.
+pub(crate) fn make(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static MAKE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    MAKE.import(py, "kafka_claim_check._errors", "make")
 }
 
 pub(crate) fn invalid(message: &str) -> PyErr {
@@ -93,11 +115,7 @@ impl From<Failure> for PyErr {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self {
-            is_retriable: error.is_retriable(),
-            requires_abort: error.requires_abort(),
-            ..Self::new(error.kind(), error)
-        }
+        Self { error, may_have_been_sent: false, place: None, unresolved: None }
     }
 }
 
@@ -118,6 +136,6 @@ impl From<RecvError> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        error.downcast::<Error>().map_or_else(|other| Self::new(ErrorKind::Io, other), Self::from)
+        internal::from_io_error(error).into()
     }
 }

@@ -9,10 +9,9 @@ use kafka_claim_check::{AnyMessage, ClaimCheckMessage, ErrorKind, LazyMessage, P
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
-use rdkafka::Timestamp;
 use tokio::io::AsyncBufReadExt;
 
-use crate::convert::{Blob, HeaderList, to_python};
+use crate::convert::{Blob, HeaderList, from_timestamp, to_python};
 use crate::errors::{self, Failure};
 use crate::operation::Operation;
 use crate::process::{Local, Process};
@@ -36,8 +35,8 @@ pub(crate) struct Message {
     readers: &'static str,
 }
 
-#[pyclass(frozen, from_py_object, module = "kafka_claim_check")]
-#[derive(Clone)]
+#[pyclass(frozen, eq, from_py_object, module = "kafka_claim_check")]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Reference(pub(crate) kafka_claim_check::Reference);
 
 #[pyclass(frozen, module = "kafka_claim_check._native")]
@@ -121,14 +120,24 @@ impl Message {
     }
 
     fn timestamp(&self) -> PyResult<(u8, i64)> {
-        Ok(match self.envelope()?.timestamp {
-            Timestamp::NotAvailable => (0, -1),
-            Timestamp::CreateTime(millis) => (1, millis),
-            Timestamp::LogAppendTime(millis) => (2, millis),
-        })
+        Ok(from_timestamp(self.envelope()?.timestamp))
     }
 
     fn error(&self) {}
+
+    fn latency(&self) {}
+
+    fn __len__(&self) -> PyResult<usize> {
+        let received = self.received.get()?;
+        Ok(match &received.record {
+            Record::Eager(message) => rdkafka::Message::payload(message).map_or(0, <[u8]>::len),
+            Record::Lazy(message) => message.reader().and_then(|reader| reader.size()).unwrap_or(0) as usize,
+        })
+    }
+
+    fn __bool__(&self) -> bool {
+        true
+    }
 
     fn reference(&self) -> PyResult<Option<Reference>> {
         Ok(either!(self.received.get()?, message => message.reference()).cloned().map(Reference))
@@ -172,6 +181,14 @@ impl Reference {
 
     fn to_json(&self) -> String {
         self.0.to_json()
+    }
+
+    fn __getnewargs__(&self) -> (Blob,) {
+        (Blob(self.0.to_json().into()),)
+    }
+
+    fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
+        pyo3::types::PyString::new(py, self.0.uri()).hash()
     }
 
     fn __repr__(&self) -> String {

@@ -57,17 +57,6 @@ impl Operation {
         Self { future: process.keep(Mutex::new(maybe_done(work.map(convert).boxed()))), feed: None }
     }
 
-    /// Runs a blocking call of the Kafka client. The call continues even if the operation is dropped.
-    pub(crate) fn blocking<T>(
-        process: &'static Process,
-        work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
-    ) -> Self
-    where
-        T: for<'py> IntoPyObject<'py> + Send + 'static,
-    {
-        Self::new(process, process.runtime.spawn_blocking(work).map(|joined| joined.map_err(io::Error::from)?))
-    }
-
     pub(crate) fn fed_by(self, feed: Option<Arc<Feed>>) -> Self {
         Self { feed, ..self }
     }
@@ -97,7 +86,9 @@ impl Operation {
     }
 
     fn feed(&self, chunk: PyBackedBytes) {
-        self.feed.iter().for_each(|feed| *feed.0.lock() = FeedState::Given(Bytes::copy_from_slice(&chunk)));
+        if let Some(feed) = &self.feed {
+            *feed.0.lock() = FeedState::Given(Bytes::copy_from_slice(&chunk));
+        }
     }
 
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {

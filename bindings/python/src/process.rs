@@ -1,30 +1,31 @@
 //! State that belongs to one process. A forked child lacks the parent's threads, so it must not use or free this state.
 
-use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use kafka_claim_check::internal::prometheus::metrics::{
+    self, Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit,
+};
+use kafka_claim_check::internal::prometheus::{self, PrometheusRecorder};
+use kafka_claim_check::internal::{self, LogQueue};
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::errors;
 use crate::operation::Notifier;
-
-/// Log lines past this are dropped until Python has caught up.
-const MAX_LOG_BYTES: usize = 1 << 20;
 
 /// This is an atomic because another thread could be holding a lock at the moment of a fork.
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
 pub(crate) struct Process {
     pub(crate) runtime: Runtime,
-    log: Mutex<Vec<u8>>,
+    /// How many accepted records have no outcome yet, over all producers.
+    pub(crate) undelivered: AtomicUsize,
+    metrics: PrometheusRecorder,
+    log: LogQueue,
     log_reader: OnceLock<Waker>,
 }
 
@@ -36,15 +37,24 @@ pub(crate) struct Local<T> {
 
 impl Process {
     /// Returns this process's state, and creates it on first use. The GIL keeps two threads from both creating it.
-    pub(crate) fn get(_: Python<'_>) -> PyResult<&'static Self> {
+    pub(crate) fn get(py: Python<'_>) -> PyResult<&'static Self> {
+        errors::make(py)?;
         if let Some(process) = Self::current() {
             return Ok(process);
         }
         let runtime = Builder::new_multi_thread().thread_name("claim-check").enable_all().build()?;
-        let process: &'static Self =
-            Box::leak(Box::new(Self { runtime, log: Mutex::default(), log_reader: OnceLock::new() }));
+        let metrics = prometheus::recorder();
+        runtime.spawn(prometheus::upkeep(metrics.handle()));
+        _ = metrics::set_global_recorder(PerProcess);
+        let process =
+            Self { runtime, undelivered: 0.into(), metrics, log: LogQueue::new(), log_reader: OnceLock::new() };
+        let process: &'static Self = Box::leak(Box::new(process));
         CURRENT.store(ptr::from_ref(process).cast_mut(), Ordering::Release);
         Ok(process)
+    }
+
+    pub(crate) fn log_error(&self, text: &str) {
+        push_log_line(format!("ERROR {text}\n").as_bytes());
     }
 
     pub(crate) fn keep<T>(&'static self, value: T) -> Local<T> {
@@ -60,9 +70,12 @@ impl Process {
 
 impl<T> Local<T> {
     pub(crate) fn get(&self) -> PyResult<&T> {
-        self.value.as_ref().filter(|_| self.is_here()).ok_or_else(|| {
-            errors::invalid("this object was made before a fork, and its threads are gone: make a new one in the child")
-        })
+        match self.value.as_ref() {
+            Some(value) if self.is_here() => Ok(value),
+            _ => Err(errors::invalid(
+                "this object was made before a fork, and its threads are gone: make a new one in the child",
+            )),
+        }
     }
 
     /// Drops the value on another thread, because dropping it can block.
@@ -95,38 +108,53 @@ pub(crate) fn forget_process() {
     CURRENT.store(ptr::null_mut(), Ordering::Release);
 }
 
-/// No native thread calls `logging`, so none can meet an interpreter that is shutting down.
 #[pyfunction]
 pub(crate) fn send_log_to(py: Python<'_>, notifier: &Notifier, token: u64) -> PyResult<()> {
     _ = Process::get(py)?.log_reader.set(notifier.waker(token));
-    // The debug lines of other crates can hold a signed request.
-    let verbose = ["kafka_claim_check", "librdkafka"].map(|target| (target, LevelFilter::DEBUG));
-    let filter = Targets::new().with_default(LevelFilter::WARN).with_targets(verbose);
-    let lines = tracing_subscriber::fmt::layer().without_time().with_ansi(false).with_writer(|| Log);
-    _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+    internal::send_log_to(push_log_line, true);
     Ok(())
 }
 
 #[pyfunction]
 pub(crate) fn take_log(py: Python<'_>) -> PyResult<String> {
-    Ok(String::from_utf8_lossy(&std::mem::take(&mut *Process::get(py)?.log.lock())).into_owned())
+    Ok(Process::get(py)?.log.take())
 }
 
-struct Log;
+#[pyfunction]
+pub(crate) fn undelivered_records() -> usize {
+    Process::current().map_or(0, |process| process.undelivered.load(Ordering::Relaxed))
+}
 
-impl Write for Log {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if let Some(Process { log, log_reader, .. }) = Process::current() {
-            let mut log = log.lock();
-            if log.len() < MAX_LOG_BYTES {
-                log.extend(line);
-                log_reader.get().into_iter().for_each(Waker::wake_by_ref);
-            }
-        }
-        Ok(line.len())
+#[pyfunction]
+pub(crate) fn render_metrics(py: Python<'_>) -> PyResult<String> {
+    Ok(Process::get(py)?.metrics.handle().render())
+}
+
+/// The global recorder cannot be replaced. This one gives a forked child counts and locks of its own.
+struct PerProcess;
+
+impl Recorder for PerProcess {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, metadata: &Metadata<'_>) -> Counter {
+        Process::current().map_or_else(Counter::noop, |it| it.metrics.register_counter(key, metadata))
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
+        Process::current().map_or_else(Gauge::noop, |it| it.metrics.register_gauge(key, metadata))
+    }
+
+    fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> Histogram {
+        Process::current().map_or_else(Histogram::noop, |it| it.metrics.register_histogram(key, metadata))
+    }
+}
+
+fn push_log_line(line: &[u8]) {
+    let Some(process) = Process::current() else { return };
+    process.log.push(line);
+    if let Some(reader) = process.log_reader.get() {
+        reader.wake_by_ref();
     }
 }

@@ -3,26 +3,52 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use kafka_claim_check::bytes::Bytes;
-use kafka_claim_check::{ClaimCheckProducer, DeliveryFuture, Payload, ProducerBuilder};
+use kafka_claim_check::{ClaimCheckProducer, Payload, SendOrder, internal};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::FutureRecord;
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 
+use crate::callbacks::{Callbacks, Token, split};
 use crate::consumer::GroupMetadata;
-use crate::convert::{GivenHeaders, Partitions, rejected, timeout, to_list};
+use crate::convert::{GivenHeaders, Partitions, duration, rejected, timeout, to_list};
 use crate::errors::{self, Failure, raise};
+use crate::ledger::Ledger;
 use crate::message::Reference;
 use crate::operation::{Feed, Operation};
-use crate::process::{Local, Process};
+use crate::process::Local;
+use crate::questions::{self, Questions};
 use crate::store::Store;
 
+/// An upload's outcome is known a moment after the flush that waited for it.
+const OUTCOMES_WITHIN: Duration = Duration::from_secs(1);
+
 #[pyclass(frozen, module = "kafka_claim_check._native")]
-pub(crate) struct Producer(Local<ClaimCheckProducer>);
+pub(crate) struct Producer(Local<Parts>);
+
+struct Parts {
+    ledger: Arc<Ledger>,
+    /// The same client as the ledger's, for questions.
+    client: FutureProducer<Callbacks>,
+    callbacks: Callbacks,
+    questions: Questions,
+}
+
+/// The keyword arguments of Python's constructor.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    threshold: Option<usize>,
+    memory_budget: Option<usize>,
+    per_key: bool,
+    never_offload: Vec<String>,
+}
 
 /// `True` stands for a file object, which is fed to the operation.
 #[derive(FromPyObject)]
@@ -39,28 +65,50 @@ impl Producer {
     fn new(
         config: HashMap<String, String>,
         store: &Store,
-        threshold: Option<usize>,
-        memory_budget: Option<usize>,
+        callbacks: Bound<'_, PyAny>,
+        options: Options,
     ) -> PyResult<Self> {
-        let client = ClientConfig::from_iter(config).create().map_err(rejected)?;
-        let mut builder = ClaimCheckProducer::builder(client, store.0.get()?.clone());
-        builder = threshold.into_iter().fold(builder, ProducerBuilder::threshold);
-        builder = memory_budget.into_iter().fold(builder, ProducerBuilder::memory_budget);
-        Ok(Self(store.0.process.keep(builder.build().map_err(raise)?)))
+        let (callbacks, process) = (Callbacks::new(callbacks)?, store.0.process);
+        let client: FutureProducer<_> =
+            ClientConfig::from_iter(config).create_with_context(callbacks.clone()).map_err(rejected)?;
+        let mut builder = ClaimCheckProducer::builder(client.clone(), store.0.get()?.clone());
+        if let Some(bytes) = options.threshold {
+            builder = builder.threshold(bytes);
+        }
+        if let Some(bytes) = options.memory_budget {
+            builder = builder.memory_budget(bytes);
+        }
+        if options.per_key {
+            builder = builder.order(SendOrder::PerKey);
+        }
+        for topic in options.never_offload {
+            builder = builder.never_offload(topic);
+        }
+        let producer = builder.build();
+        let parts = producer.map(|producer| Parts {
+            ledger: Arc::new(Ledger::new(process, producer)),
+            client: client.clone(),
+            callbacks,
+            questions: Questions::new(process),
+        });
+        // The client's own thread may be waiting for the GIL in a callback, and the last drop joins that thread.
+        process.keep(client).drop_in_background();
+        Ok(Self(process.keep(parts.map_err(raise)?)))
     }
 
-    /// Returns `(true, delivery)` if the record was queued at once. Otherwise it returns `(false, operation)`, where
-    /// the operation waits until the record is queued and then returns the delivery.
+    /// Returns a `Sent` if the record was queued at once, and otherwise an operation that waits for that and returns one.
+    #[allow(clippy::too_many_arguments, reason = "they are a record's parts")]
     fn produce(
         &self,
+        py: Python<'_>,
         topic: PyBackedStr,
         value: Option<Value>,
         key: Option<PyBackedBytes>,
         partition: i32,
         timestamp: i64,
         headers: GivenHeaders,
-    ) -> PyResult<(bool, Operation)> {
-        let (producer, process) = (self.0.get()?.clone(), self.0.process);
+    ) -> PyResult<Py<PyAny>> {
+        let (ledger, process) = (self.0.get()?.ledger.clone(), self.0.process);
         if topic.contains('\0') {
             return Err(errors::invalid("a topic's name cannot hold a NUL"));
         }
@@ -81,25 +129,64 @@ impl Producer {
             let record =
                 FutureRecord { key: key.as_deref(), partition, timestamp, headers, ..FutureRecord::to(&topic) };
             let delivery = match payload {
-                Some(payload) => producer.enqueue_payload(record, payload).await,
-                None => producer.enqueue(record).await,
+                Some(payload) => ledger.producer.enqueue_payload(record, payload).await,
+                None => ledger.producer.enqueue(record).await,
             };
             let delivery = delivery.map_err(|error| Failure::from(error).at(&topic, partition, None))?;
-            Ok::<_, Failure>(delivered(process, delivery, topic, partition))
+            Ok::<_, Failure>(ledger.enter(delivery, topic, partition))
         });
         let _within = process.runtime.enter();
-        Ok(match accepted.as_mut().now_or_never() {
-            Some(delivery) => (true, delivery?),
-            None => (false, Operation::new(process, accepted).fed_by(feed)),
-        })
+        match accepted.as_mut().now_or_never() {
+            Some(sent) => sent?.into_py_any(py),
+            None => Operation::new(process, accepted).fed_by(feed).into_py_any(py),
+        }
     }
 
     fn in_flight_count(&self) -> PyResult<i32> {
-        Ok(self.0.get()?.in_flight_count())
+        Ok(self.0.get()?.ledger.producer.in_flight_count())
     }
 
+    /// Returns whether each record accepted so far has its outcome.
     fn flush(&self, seconds: Option<f64>) -> PyResult<Operation> {
-        self.call(move |producer| async move { producer.flush(timeout(seconds)).await })
+        let ledger = self.0.get()?.ledger.clone();
+        Ok(Operation::new(self.0.process, async move {
+            let settled = ledger.settled();
+            let flushed = ledger.producer.flush(timeout(seconds)).await;
+            let grace = duration(seconds).map_or(Duration::MAX, |_| OUTCOMES_WITHIN);
+            Ok(flushed.is_ok() && tokio::time::timeout(grace, settled).await.is_ok())
+        }))
+    }
+
+    /// Returns the first failure that no future or callback has shown, and how many there are.
+    fn take_unseen<'py>(&self, py: Python<'py>) -> PyResult<Option<(Bound<'py, PyAny>, usize)>> {
+        let _within = self.0.process.runtime.enter();
+        let Some((failure, count)) = self.0.get()?.ledger.take_unseen() else { return Ok(None) };
+        Ok(Some((failure.into_exception(py)?, count)))
+    }
+
+    fn raise_callback_error(&self) -> PyResult<()> {
+        self.0.get()?.callbacks.raise()
+    }
+
+    fn list_topics(&self, topic: Option<String>, seconds: Option<f64>) -> PyResult<Operation> {
+        let Parts { client, questions, .. } = self.0.get()?;
+        let client = client.clone();
+        Ok(questions.ask(seconds, move |limit| questions::metadata(client.client(), topic.as_deref(), limit)))
+    }
+
+    fn cluster_id(&self, seconds: Option<f64>) -> PyResult<Operation> {
+        let Parts { client, questions, .. } = self.0.get()?;
+        let client = client.clone();
+        Ok(questions.ask(seconds, move |limit| questions::cluster_id(client.client(), limit)))
+    }
+
+    fn set_sasl_credentials(&self, user: &str, password: &str) -> PyResult<()> {
+        Ok(questions::set_credentials(self.0.get()?.client.client(), user, password)?)
+    }
+
+    fn set_token(&self, token: Token) -> PyResult<()> {
+        let (token, extensions) = split(token);
+        internal::set_token(self.0.get()?.client.client(), token, extensions).map_err(raise)
     }
 
     fn init_transactions(&self, seconds: Option<f64>) -> PyResult<Operation> {
@@ -107,7 +194,7 @@ impl Producer {
     }
 
     fn begin_transaction(&self, py: Python<'_>) -> PyResult<()> {
-        let producer = self.0.get()?;
+        let producer = &self.0.get()?.ledger.producer;
         py.detach(|| producer.begin_transaction()).map_err(raise)
     }
 
@@ -133,16 +220,17 @@ impl Producer {
     }
 
     fn abort_transaction(&self, seconds: Option<f64>) -> PyResult<Operation> {
+        self.0.get()?.ledger.forgive();
         self.call(move |producer| async move { producer.abort_transaction(timeout(seconds)).await })
     }
 }
 
 impl Producer {
-    fn call<F>(&self, call: impl FnOnce(ClaimCheckProducer) -> F) -> PyResult<Operation>
+    fn call<F>(&self, call: impl FnOnce(ClaimCheckProducer<Callbacks>) -> F) -> PyResult<Operation>
     where
         F: Future<Output = kafka_claim_check::Result<()>> + Send + 'static,
     {
-        Ok(Operation::new(self.0.process, call(self.0.get()?.clone()).map(|result| Ok(result?))))
+        Ok(Operation::new(self.0.process, call(self.0.get()?.ledger.producer.clone()).map(|result| Ok(result?))))
     }
 }
 
@@ -150,16 +238,4 @@ impl Drop for Producer {
     fn drop(&mut self) {
         self.0.drop_in_background();
     }
-}
-
-fn delivered(
-    process: &'static Process,
-    delivery: DeliveryFuture,
-    topic: PyBackedStr,
-    partition: Option<i32>,
-) -> Operation {
-    Operation::new(process, async move {
-        let delivery = delivery.await.map_err(|error| Failure::from(error).at(&topic, partition, None))?;
-        Ok((topic.to_string(), delivery.partition, delivery.offset))
-    })
 }

@@ -1,12 +1,11 @@
 //! The store, for any Kafka client.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kafka_claim_check::bytes::Bytes;
-use kafka_claim_check::{PayloadStore, PayloadStoreBuilder, RecordBody};
+use kafka_claim_check::{PayloadStore, RecordBody};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -24,35 +23,21 @@ pub(crate) struct Store(pub(crate) Local<PayloadStore>);
 #[pyclass(frozen, module = "kafka_claim_check._native")]
 pub(crate) struct Batch(Local<Arc<tokio::sync::Mutex<BoxStream<'static, kafka_claim_check::Result<RecordBody>>>>>);
 
-/// `PayloadStore` in `_store.py` documents these.
-#[derive(FromPyObject)]
-struct Settings {
-    url: String,
-    options: HashMap<String, String>,
-    compress: bool,
-    encrypt: bool,
-    resolve_unmarked: bool,
-    known_as: Option<String>,
-    threshold: Option<usize>,
-    max_payload_size: Option<usize>,
-    concurrency: Option<usize>,
-    retry_for: Option<f64>,
-}
-
 #[pymethods]
 impl Store {
     #[new]
-    fn new(py: Python<'_>, settings: Settings, also_read: Vec<PyRef<'_, Self>>) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        url: &str,
+        options: Vec<(String, String)>,
+        also_read: Vec<PyRef<'_, Self>>,
+    ) -> PyResult<Self> {
         let process = Process::get(py)?;
         let _within = process.runtime.enter();
-        let builder = PayloadStore::builder(&settings.url).compress(settings.compress).encrypt(settings.encrypt);
-        let mut builder = builder.resolve_unmarked(settings.resolve_unmarked);
-        builder = settings.options.into_iter().fold(builder, |builder, (name, value)| builder.option(name, value));
-        builder = settings.known_as.into_iter().fold(builder, PayloadStoreBuilder::known_as);
-        builder = settings.threshold.into_iter().fold(builder, PayloadStoreBuilder::check_in_threshold);
-        builder = settings.max_payload_size.into_iter().fold(builder, PayloadStoreBuilder::max_payload_size);
-        builder = settings.concurrency.into_iter().fold(builder, PayloadStoreBuilder::concurrency);
-        builder = duration(settings.retry_for).into_iter().fold(builder, PayloadStoreBuilder::retry_for);
+        let mut builder = PayloadStore::builder(url);
+        for (name, value) in options {
+            builder = builder.option(name, value);
+        }
         for other in also_read {
             builder = builder.also_read(other.0.get()?.clone());
         }

@@ -2,6 +2,7 @@
 
 import os
 import random
+import socket
 import subprocess
 import sys
 import time
@@ -66,6 +67,33 @@ class Topic:
         head += f"config, topic = {self.group!r}, {self.name!r}\nstore = PayloadStore({str(self.store.url)!r})\n"
         environment = {**os.environ, **S3_VARIABLES}
         return subprocess.Popen([sys.executable, "-c", head + body], stdout=subprocess.PIPE, env=environment, **options)
+
+    def output(self, body):
+        """Returns what `script` prints, and its exit status. It must end by itself."""
+        child = self.script(body, stderr=subprocess.STDOUT, text=True)
+        try:
+            return child.communicate(timeout=90)[0], child.returncode
+        finally:
+            child.kill()
+
+
+def count_of(kind):
+    """Counts this process's threads (`task`) or descriptors (`fd`)."""
+    return len(os.listdir(f"/proc/self/{kind}"))
+
+
+@pytest.fixture
+def broken(tmp_path):
+    """A store that refuses every upload at once."""
+    (tmp_path / "file").touch()
+    return PayloadStore(tmp_path / "file")
+
+
+@pytest.fixture
+def nowhere():
+    """The address of a broker or a store that never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        yield f"127.0.0.1:{silent.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def test_manual_commits_seeks_and_pauses(topic):
     topic.fill(500, 501, 502)
     with topic.assigned(Consumer, {"enable.auto.commit": False}) as consumer:
         consumer.commit(consumer.poll(30), asynchronous=False)
-        assert consumer.committed([topic.first]) == consumer.position() == [TopicPartition(topic.name, 0, 1)]
+        assert [it.offset for it in consumer.committed([topic.first]) + consumer.position()] == [1, 1]
         consumer.seek(TopicPartition(topic.name, 0, 2))
         consumer.pause([topic.first])
         assert consumer.poll(0.3) is None
@@ -139,9 +139,9 @@ def test_rebalance_callbacks_may_call_the_consumer_and_their_errors_are_raised(t
 
     with Consumer(topic.group, topic.store) as consumer:
         consumer.subscribe([topic.name], on_assign=on_assign, on_revoke=lambda *_: events.append("revoked"))
-        assert consumer.poll(60).value() == payload(11)
         with pytest.raises(RuntimeError):
-            consumer.poll(0)
+            consumer.consume(100, 60)
+        assert consumer.poll(60).value() == payload(11)
     assert events == [(0, 2), "revoked"]
 
 
@@ -179,3 +179,12 @@ def test_logs_go_to_logging(topic, caplog):
     caplog.set_level(logging.DEBUG, "kafka_claim_check")
     topic.fill(500)
     until(lambda: any("offloaded" in line and level == logging.DEBUG for _, level, line in caplog.record_tuples))
+
+
+def test_the_store_takes_its_options_by_name(tmp_path):
+    store = PayloadStore(tmp_path, checksum="sha256", threshold="1 KB", part_size="16 MiB", retry_for=0.5)
+    assert b'"checksum":"sha256:' in store.check_in("topic", payload(1_001))[0]
+    with pytest.raises(kcc.InvalidInputError, match="stall_timeout"):
+        PayloadStore(tmp_path, stall_timeout="5")
+    with pytest.raises(TypeError, match="list"):
+        PayloadStore(tmp_path, also_read=str(tmp_path))

@@ -1,47 +1,33 @@
 //! The `claim-check` command. It parses and prints; the library does the work.
 
-mod completions;
-mod consume;
-mod copy;
-mod cursor;
-mod erase;
-mod format;
-mod gc;
-mod inspect;
-mod java_client;
-mod kafka;
-mod limits;
-mod link;
+mod commands;
+mod metrics_file;
+mod options;
 mod output;
-mod produce;
-mod properties;
-mod sign_in;
 mod signal;
-mod status;
-mod store;
-mod topics;
-mod verify;
 
 use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::commands::{completions, consume, copy, erase, gateway, gc, inspect, limits, link, produce, status, verify};
 use crate::output::{ClosedPipe, Output};
 
 const EXAMPLES: &str = "\
 Examples:
   claim-check produce -b localhost:9092 -t videos --store s3://bucket/payloads holiday.mp4
   claim-check consume -b localhost:9092 -t videos --store s3://bucket/payloads --out downloads -e
+  claim-check gateway -b localhost:9092 --store s3://bucket/payloads
   claim-check inspect -b localhost:9092 -t videos
   claim-check status -b localhost:9092 -t videos --store s3://bucket/payloads -G viewers
   claim-check limits check -b localhost:9092 -t images --size 5MB
-  claim-check gc -b localhost:9092 -t videos --store s3://bucket/payloads --no-copies --delete
+  claim-check gc -b localhost:9092 --all-topics --store s3://bucket/payloads --delete
 
 Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.";
 
@@ -65,6 +51,7 @@ struct Cli {
 enum Command {
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Gateway(gateway::Gateway),
     Inspect(inspect::Inspect),
     Status(status::Status),
     Erase(erase::Erase),
@@ -85,8 +72,14 @@ fn main() -> ExitCode {
         _ => LevelFilter::DEBUG,
     };
     // Always warn of a writer note that failed: it leaves objects less protected from another cluster's `gc`.
-    let filter =
-        Targets::new().with_default(level).with_target("kafka_claim_check::producer::notes", LevelFilter::WARN);
+    let mut filter =
+        Targets::new().with_default(level).with_target("kafka_claim_check::store::note_schedule", LevelFilter::WARN);
+    if let Command::Gateway(_) = command {
+        // A server has no other way to tell. The debug lines of other crates can hold a signed request.
+        filter = Targets::new()
+            .with_default(LevelFilter::WARN)
+            .with_target("kafka_claim_check", level.max(LevelFilter::INFO));
+    }
     let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
     tracing_subscriber::registry().with(log).with(filter).init();
 
@@ -106,6 +99,7 @@ fn run(command: Command, output: Output) -> Result<ExitCode> {
         match command {
             Command::Produce(command) => command.run(output).await,
             Command::Consume(command) => command.run(output).await,
+            Command::Gateway(command) => command.run(output).await,
             Command::Inspect(command) => command.run(output).await,
             Command::Status(command) => command.run(output).await,
             Command::Erase(command) => command.run(output).await,
@@ -133,15 +127,3 @@ impl std::fmt::Display for Usage {
 }
 
 impl std::error::Error for Usage {}
-
-/// Reads `10MB`, `10 MiB` or a plain number of bytes.
-fn size(text: &str) -> Result<usize> {
-    ensure!(!text.contains('.') || text.contains(char::is_alphabetic), "a fraction needs a unit, as in 1.5MB");
-    Ok(parse_size::parse_size(text)?.try_into()?)
-}
-
-/// Reads `0:1234`.
-fn partition_and_offset(text: &str) -> Result<(i32, i64)> {
-    let (partition, offset) = text.split_once(':').context("expected PARTITION:OFFSET, as in 0:1234")?;
-    Ok((partition.trim().parse::<u32>()?.try_into()?, offset.trim().parse::<u64>()?.try_into()?))
-}

@@ -37,7 +37,7 @@ impl Output {
 
     /// Prints a result in the form that was asked for. A closed pipe stops the command.
     pub async fn result(&mut self, text: &str, json: Value) -> Result<()> {
-        let line = if self.json { format!("{json}\n") } else { format!("{text}\n") };
+        let line = if self.json { format!("{}\n", escape_controls(&json)) } else { format!("{text}\n") };
         self.write(line.as_bytes()).await
     }
 
@@ -74,16 +74,26 @@ pub fn note(label: &str, message: impl fmt::Display) {
 
 /// Formats an error and its causes. Many errors repeat their cause in their own message, so repeats are omitted.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
-    let causes = iter::successors(Some(error), |&error| error.source().filter(|_| !error.is::<KafkaError>()));
+    let causes = iter::successors(Some(error), |&error| if error.is::<KafkaError>() { None } else { error.source() });
     let text = causes
         .map(ToString::to_string)
         .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
     // The library's messages name builder methods. Replace them with the matching flags.
-    ["adopt", "also_read", "ignore", "known_as", "no_copies", "resolve_unmarked"]
-        .iter()
-        .fold(text.unwrap_or_default(), |text, option| {
-            text.replace(&format!("`{option}`"), &format!("--{}", option.replace('_', "-")))
-        })
+    [
+        "adopt",
+        "also_cluster",
+        "also_read",
+        "also_scan",
+        "grace",
+        "ignore_range",
+        "known_as",
+        "no_copies",
+        "resolve_unmarked",
+    ]
+    .iter()
+    .fold(text.unwrap_or_default(), |text, option| {
+        text.replace(&format!("`{option}`"), &format!("--{}", option.trim_end_matches("_range").replace('_', "-")))
+    })
 }
 
 /// Formats a record's position, for a line of output or a file name.
@@ -100,6 +110,14 @@ pub fn headers(headers: Option<&impl Headers>) -> Value {
 /// Escapes control characters, so that the text cannot control a terminal or start a new line.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Formats JSON. serde_json leaves DEL and the control characters above it as they are, and a terminal obeys some.
+fn escape_controls(json: &Value) -> String {
+    json.to_string()
+        .chars()
+        .map(|c| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .collect()
 }
 
 /// Creates a progress bar. It is drawn only on a terminal, and cleared when dropped.

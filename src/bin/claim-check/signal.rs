@@ -12,9 +12,16 @@ pub async fn unless_stopped<T>(work: impl Future<Output = T>) -> io::Result<Opti
     tokio::select! {
         // The handlers are in place before any work is done.
         biased;
-        stopped = tokio::signal::ctrl_c() => stopped.map(|()| None),
-        stopped = terminated() => stopped.map(|()| None),
+        stopped = stopped() => stopped.map(|()| None),
         done = work => Ok(Some(done)),
+    }
+}
+
+/// Waits until the process is asked to stop. The handlers are in place once it has been polled.
+pub async fn stopped() -> io::Result<()> {
+    tokio::select! {
+        stopped = tokio::signal::ctrl_c() => stopped,
+        stopped = terminated() => stopped,
     }
 }
 

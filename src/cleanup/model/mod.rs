@@ -1,26 +1,32 @@
-//! A model test of the scan and the deletion rule, against a log that changes between any two of their steps.
+//! A model test of the scan and the deletion rule, against logs that change between any two of their steps.
 
 mod failures;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
 use rdkafka::Timestamp;
 use rdkafka::message::OwnedMessage;
 
-use super::log::{Event, Log, Position};
-use super::mark::{MarkPhase, ScanScope};
+use super::cluster_scan::{ClusterScan, Copies, ScanScope};
+use super::mark::MarkPhase;
+use super::owner::{Adoption, Ownership};
 use super::progress::ProgressCallback;
 use super::rule::{Decision, Rule};
 use crate::kafka::topics::Description;
-use crate::store::name::ObjectId;
+use crate::scan::{Catalog, Event, Log, Position, Span};
+use crate::store::{TopicIdentity, Writer};
+use crate::wire::names::ObjectId;
 use crate::{Error, ErrorKind, Result};
 
 const OBJECTS: u8 = 12;
+const MIRRORED: &str = "mirrored";
+const MAX_ELECTIONS: i32 = 5;
 const SEEDS: u64 = 500;
 /// No run may make more than this many calls to Kafka.
 const MAX_STEPS: u32 = 200_000;
@@ -36,6 +42,7 @@ struct Partition {
     entries: BTreeMap<i64, Entry>,
     start: i64,
     end: i64,
+    leader_epoch: i32,
 }
 
 /// The percentage of steps that are followed by each kind of change.
@@ -47,6 +54,8 @@ struct Rates {
     copy: u8,
     compact: u8,
     trim: u8,
+    /// An unclean election, after which new records take the offsets of the lost ones.
+    elect: u8,
     /// How many records a fetch brings in one step.
     batch: u32,
 }
@@ -67,7 +76,21 @@ struct Cluster {
     unexplained_errors: u32,
 }
 
-type Model = Rc<RefCell<Cluster>>;
+/// One cluster's view of the topics. Both share one state, so that each step of a scan can change either. The topics of
+/// the second cluster begin with [`MIRRORED`].
+#[derive(Clone)]
+struct Model {
+    shared: Rc<RefCell<Cluster>>,
+    is_mirror: bool,
+}
+
+impl Deref for Model {
+    type Target = RefCell<Cluster>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.shared
+    }
+}
 
 impl Partition {
     fn append(&mut self, entry: Entry) {
@@ -90,7 +113,7 @@ impl Partition {
 
 impl Cluster {
     /// The first object is garbage from the start, and each of the others has one reference.
-    fn new(seed: u64, rates: Rates) -> Model {
+    fn start(seed: u64, rates: Rates) -> Model {
         let mut rng = Rng::with_seed(seed);
         let topic = |name: &str| (name.to_owned(), (0..rng.usize(1..3)).map(|_| Partition::default()).collect());
         let topics = ["a", "b"].map(topic).into();
@@ -109,13 +132,13 @@ impl Cluster {
         for object in 1..OBJECTS {
             cluster.any_partition().append(Entry::Record { key: object, object: Some(object) });
         }
-        Rc::new(RefCell::new(cluster))
+        Model { shared: Rc::new(RefCell::new(cluster)), is_mirror: false }
     }
 
     fn step(&mut self) -> &mut Self {
         self.steps += 1;
         assert!(self.steps < MAX_STEPS, "the run does not end");
-        let Rates { append, commit, copy, compact, trim, .. } = self.rates;
+        let Rates { append, commit, copy, compact, trim, elect, .. } = self.rates;
         if self.happens(append) {
             let key = self.rng.u8(OBJECTS..OBJECTS + 3);
             self.any_partition().append(Entry::Record { key, object: None });
@@ -134,15 +157,36 @@ impl Cluster {
             let partition = self.any_partition();
             partition.trim((partition.start + count).min(partition.end));
         }
+        let elections: i32 = self.topics.values().flatten().map(|partition| partition.leader_epoch).sum();
+        if elections < MAX_ELECTIONS && self.happens(elect) {
+            self.elect();
+        }
         self
     }
 
-    /// Copies a reference to any partition, which may be new or in a new topic.
+    /// The last record is lost, and a reference moves to its offset from wherever it was.
+    fn elect(&mut self) {
+        let live = self.live();
+        let Some(object) = self.rng.choice(live) else { return };
+        let reference = Entry::Record { key: object, object: Some(object) };
+        for partition in self.topics.values_mut().flatten().filter(|it| it.entries.values().any(|it| *it == reference))
+        {
+            partition.append(Entry::Record { key: object, object: None });
+            partition.compact();
+        }
+        let partition = self.any_partition();
+        partition.end = partition.start.max(partition.end - 1);
+        partition.leader_epoch += 1;
+        partition.append(reference);
+    }
+
+    /// Copies a reference to any partition, which may be new, in a new topic, or in the second cluster.
     fn copy(&mut self) {
         let live = self.live();
         let Some(object) = self.rng.choice(live) else { return };
         let reference = Entry::Record { key: object, object: Some(object) };
-        let partitions = self.topics.entry(self.rng.choice(["a", "b", "copies"]).unwrap().into()).or_default();
+        let partitions =
+            self.topics.entry(self.rng.choice(["a", "b", "copies", MIRRORED]).unwrap().into()).or_default();
         let target = self.rng.usize(0..=partitions.len().min(2));
         partitions.resize_with(partitions.len().max(target + 1), Partition::default);
         // The worst case: every older copy is replaced, and compacted away, in the same moment.
@@ -177,12 +221,16 @@ impl Cluster {
         if at.offset < partition.start {
             return Event::OutOfRange;
         }
-        let Some((&offset, &entry)) = partition.entries.range(at.offset..).next() else {
+        // One fetch passes a whole run of markers, if compaction or an election may have made it long.
+        let most = if self.rates.compact > 0 || self.rates.elect > 0 { usize::MAX } else { 1 };
+        let mut ahead = partition.entries.range(at.offset..);
+        let markers = ahead.clone().take_while(|(_, entry)| **entry == Entry::TransactionMarker);
+        let Some((&offset, &entry)) = markers.take(most).last().or(ahead.next()) else {
             return Event::PartitionEof(at.partition);
         };
         at.offset = offset + 1;
         let Entry::Record { object, .. } = entry else { return Event::Idle };
-        let value = object.map(|object| format!(r#"{{"v":1,"uri":"s3://b/{}"}}"#, id(object)).into_bytes());
+        let value = object.map(|object| value(object, offset));
         Event::Record(OwnedMessage::new(
             value,
             None,
@@ -195,11 +243,10 @@ impl Cluster {
     }
 }
 
-impl Log for Model {
-    type Record<'a> = OwnedMessage;
-
+impl Catalog for Model {
     fn topic_names(&self) -> Result<Vec<String>> {
-        Ok(self.borrow_mut().step().topics.keys().cloned().collect())
+        let mut cluster = self.borrow_mut();
+        Ok(cluster.step().topics.keys().filter(|name| name.starts_with(MIRRORED) == self.is_mirror).cloned().collect())
     }
 
     fn describe(&self, topics: &[String]) -> Result<Vec<Result<Description>>> {
@@ -211,13 +258,22 @@ impl Log for Model {
         };
         Ok(topics.iter().map(describe).collect())
     }
+}
 
-    fn spans(&self, topics: &[(&str, usize)]) -> Vec<Result<Vec<Range<i64>>>> {
+impl Log for Model {
+    type Record<'a> = OwnedMessage;
+
+    fn spans(&self, topics: &[(&str, Vec<i32>)]) -> Vec<Result<Vec<Span>>> {
         let span = |topic: &str, partition: usize| {
             let start = self.borrow_mut().step().topics[topic][partition].start;
-            start..self.borrow_mut().step().topics[topic][partition].end
+            let mut cluster = self.borrow_mut();
+            let Partition { end, leader_epoch, .. } = cluster.step().topics[topic][partition];
+            Span { offsets: start..end, leader_epoch }
         };
-        topics.iter().map(|&(topic, partitions)| Ok((0..partitions).map(|it| span(topic, it)).collect())).collect()
+        topics
+            .iter()
+            .map(|(topic, partitions)| Ok(partitions.iter().map(|it| span(topic, *it as usize)).collect()))
+            .collect()
     }
 
     fn assign(&self, from: &[Position]) -> Result<()> {
@@ -261,13 +317,25 @@ fn id(object: u8) -> ObjectId {
     ObjectId::parse(uuid::Builder::from_unix_timestamp_millis(0, &[object; 10]).into_uuid().to_string()).unwrap()
 }
 
+/// A reference as it is written, in a frame, escaped, or in base64.
+fn value(object: u8, offset: i64) -> Vec<u8> {
+    let path = id(object).path("a").unwrap();
+    let json = format!(r#"{{"v":1,"uri":"s3://b/{path}","size":1,"checksum":"blake3:{:064}"}}"#, 0);
+    match offset % 4 {
+        0 => json.into(),
+        1 => [b"\0\0\0\x01", json.as_bytes()].concat(),
+        2 => serde_json::to_vec(&json).unwrap(),
+        _ => BASE64_STANDARD.encode(json).into(),
+    }
+}
+
 /// Catches up as a run does before each batch, and checks each decision against the log. Returns whether the run was
 /// refused.
 fn is_refused(seed: u64, rates: Rates) -> bool {
-    let cluster = Cluster::new(seed, rates);
-    let copies = regex::RegexSet::new(["^(b|copies)$"]).unwrap();
-    let scope = ScanScope { topics: ["a".to_owned()].into(), copies, ..ScanScope::default() };
-    let mut mark_phase = MarkPhase::new(cluster.clone(), scope, ProgressCallback::default());
+    let cluster = Cluster::start(seed, rates);
+    let home = ClusterScan::new(cluster.clone(), ScanScope { topics: ["a".to_owned()].into(), ..ScanScope::default() });
+    let mirror = ClusterScan::new(Model { is_mirror: true, ..cluster.clone() }, ScanScope::default());
+    let mut mark_phase = MarkPhase::new(home, vec![("mirror".into(), mirror)], ProgressCallback::default());
     let mut rule = Rule::new(SystemTime::now(), Duration::ZERO);
     for _ in 0..2 {
         rule.keep(mark_phase.catch_up().unwrap());
@@ -284,12 +352,12 @@ fn is_refused(seed: u64, rates: Rates) -> bool {
 }
 
 #[test]
-fn no_live_object_is_garbage_however_the_log_is_appended_to_compacted_trimmed_and_copied() {
+fn no_live_object_is_garbage_however_the_log_is_appended_to_compacted_trimmed_truncated_and_copied() {
     let refused = (0..SEEDS).filter(|&seed| {
         let mut rng = Rng::with_seed(!seed);
         let mut rate = |most| rng.u8(0..=most);
-        let (append, commit, copy, compact, trim) = (rate(10), rate(10), rate(10), rate(4), rate(2));
-        is_refused(seed, Rates { append, commit, copy, compact, trim, batch: 1 })
+        let (append, commit, copy, compact, trim, elect) = (rate(10), rate(10), rate(10), rate(4), rate(2), rate(1));
+        is_refused(seed, Rates { append, commit, copy, compact, trim, elect, batch: 1 })
     });
     // A scan that always gave up would be safe too.
     let refused = refused.count() as u64;
@@ -298,7 +366,7 @@ fn no_live_object_is_garbage_however_the_log_is_appended_to_compacted_trimmed_an
 
 #[test]
 fn a_log_that_gains_a_record_and_a_transaction_marker_at_every_step_is_collected() {
-    let busy = Rates { append: 100, commit: 100, copy: 0, compact: 0, trim: 0, batch: 20 };
+    let busy = Rates { append: 100, commit: 100, copy: 0, compact: 0, trim: 0, elect: 0, batch: 20 };
     for seed in 0..20 {
         assert!(!is_refused(seed, busy), "seed {seed}");
     }
@@ -306,5 +374,36 @@ fn a_log_that_gains_a_record_and_a_transaction_marker_at_every_step_is_collected
 
 #[test]
 fn a_log_that_outruns_the_scan_is_refused_in_bounded_time() {
-    assert!(is_refused(0, Rates { append: 100, commit: 100, copy: 0, compact: 0, trim: 0, batch: 1 }));
+    assert!(is_refused(0, Rates { append: 100, commit: 100, copy: 0, compact: 0, trim: 0, elect: 0, batch: 1 }));
+}
+
+/// Writers of every kind share a folder, and the scan sees only this cluster's records.
+#[test]
+fn no_object_of_another_cluster_is_collected_without_an_adoption() {
+    let topic = |cluster_id: &str, topic_id| Writer::Topic(TopicIdentity { cluster_id: cluster_id.into(), topic_id });
+    // Each writer's note, and whether its records go to this cluster.
+    let writers = [
+        (topic("us", 1), true),
+        (Writer::Unknown, true),
+        (Writer::Unknown, false),
+        (topic("us", 2), false),
+        (topic("other", 3), false),
+    ];
+    let mut collected = 0;
+    for seed in 0..SEEDS {
+        let mut rng = Rng::with_seed(seed);
+        let day = |number| crate::wire::names::Day::parse(&format!("2026-12-1{number}")).unwrap();
+        let uploads = Vec::from_iter((0..rng.usize(1..8)).map(|_| (day(rng.u8(..4)), rng.choice(&writers).unwrap())));
+        let mut ownership = Ownership::new("us", None, Adoption::None).unwrap();
+        ownership.identify(Some(1));
+        let mut notes = super::owner::WriterNotes::new();
+        uploads.iter().for_each(|(day, (writer, _))| _ = notes.entry(*day).or_default().insert(writer.clone()));
+        if ownership.learn(notes).is_ok() {
+            for (_, (writer, is_ours)) in uploads.iter().filter(|(day, _)| ownership.owns(*day)) {
+                assert!(is_ours, "seed {seed}: an object of {writer:?} would be deleted");
+                collected += 1;
+            }
+        }
+    }
+    assert!(collected > SEEDS / 10, "only {collected} objects could be collected");
 }

@@ -6,48 +6,50 @@
 //! recreated log in the same way.
 
 #[cfg(test)]
+mod model;
+pub(super) mod offsets;
+pub(super) mod pauses;
+pub(super) mod prefetch;
+#[cfg(test)]
 mod tests;
+pub(super) mod throttle;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::offsets::{Offsets, Span};
-use super::pauses::Pauses;
-use super::prefetch::{Arrival, Item, ItemId, Limits, Next, Prefetcher, STALL};
 use crate::kafka::offsets::OffsetAndEpoch;
-
-/// How many inline records are polled at a time, unless the application asks for more.
-const BATCH: usize = 64;
-/// The longest time between polls while the buffer has space. It is short so that a rebalance is noticed soon.
-const MAX_POLL_GAP: Duration = Duration::from_millis(10);
+use offsets::{Offsets, Span};
+use pauses::Pauses;
+use prefetch::{Arrival, Item, ItemId, Limits, Next, Prefetcher};
+use throttle::Throttle;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct PartitionId {
-    pub(super) topic: Arc<str>,
-    pub(super) number: i32,
+pub(crate) struct PartitionId {
+    pub(crate) topic: Arc<str>,
+    pub(crate) number: i32,
 }
 
 /// One uninterrupted period of reading a partition. A revoke or a seek ends it, which makes its tokens stale.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct AssignmentEpoch {
+pub(crate) struct AssignmentEpoch {
     /// The partition's lane in the prefetcher.
-    pub(super) lane: usize,
+    pub(crate) lane: usize,
     /// Unique in the process, so that one consumer's message cannot be acknowledged on another consumer.
     id: u64,
 }
 
 /// Identifies a record that has been handed over to the application.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct AckToken {
-    pub(super) epoch: AssignmentEpoch,
-    pub(super) span: Span,
+pub(crate) struct AckToken {
+    pub(crate) epoch: AssignmentEpoch,
+    pub(crate) span: Span,
 }
 
-pub(super) struct Buffer<R, E> {
-    pub(super) prefetcher: Prefetcher<Queued<R>, E>,
-    pub(super) pauses: Pauses,
+pub(crate) struct Buffer<R, E> {
+    pub(crate) prefetcher: Prefetcher<Queued<R>, E>,
+    pub(crate) pauses: Pauses,
     /// Indexed by the partition's lane in the prefetcher.
     partitions: Vec<Option<Partition>>,
     lanes: HashMap<Arc<str>, HashMap<i32, usize>>,
@@ -60,38 +62,40 @@ pub(super) struct Buffer<R, E> {
     polled_at: Option<Instant>,
     /// The longest time between polls while the application waits.
     poll_period: Duration,
+    wants_topic_ids: bool,
 }
 
-pub(super) struct Partition {
-    pub(super) id: PartitionId,
-    pub(super) epoch: AssignmentEpoch,
-    pub(super) offsets: Offsets,
+pub(crate) struct Partition {
+    pub(crate) id: PartitionId,
+    pub(crate) epoch: AssignmentEpoch,
+    pub(crate) offsets: Offsets,
     /// When the oldest record that is not done was handed over, or became the oldest.
-    pub(super) open_since: Instant,
+    pub(crate) open_since: Instant,
     /// The offset of the last record that was dropped after a panic or a failed read, and so was not marked done.
-    pub(super) abandoned: Option<i64>,
+    pub(crate) abandoned: Option<i64>,
     /// The first offset that has not been taken from the client.
     next: Option<i64>,
-    /// The partition is paused because it has used up its share of the buffer.
-    is_throttled: bool,
+    throttle: Option<Throttle>,
+    /// The application has said where to read from, by a seek or in its assignment.
+    has_chosen_start: bool,
 }
 
-pub(super) struct Queued<R> {
-    pub(super) record: R,
-    pub(super) offset: i64,
+pub(crate) struct Queued<R> {
+    pub(crate) record: R,
+    pub(crate) offset: i64,
     leader_epoch: i32,
     /// How many `PartitionEOF` events are to be delivered after this record.
     eofs_after: u32,
 }
 
-pub(super) enum Output<R, E> {
+pub(crate) enum Output<R, E> {
     Record(R, AckToken),
     /// The record is skipped, because it is gone from both Kafka and the store, or its payload was erased.
     Expired(AckToken),
     Event(Event<E>),
 }
 
-pub(super) enum Event<E> {
+pub(crate) enum Event<E> {
     Error(E),
     EndOfPartition(i32),
 }
@@ -104,7 +108,7 @@ impl<R: Item> Item for Queued<R> {
 
 /// Adding records and handing them over.
 impl<R: Item, E: Clone> Buffer<R, E> {
-    pub(super) fn new(limits: Limits, poll_period: Duration) -> Self {
+    pub(crate) fn new(limits: Limits, poll_period: Duration) -> Self {
         Self {
             prefetcher: Prefetcher::new(limits),
             pauses: Pauses::default(),
@@ -115,22 +119,25 @@ impl<R: Item, E: Clone> Buffer<R, E> {
             wanted: 1,
             polled_at: None,
             poll_period,
+            wants_topic_ids: false,
         }
     }
 
-    /// Adds a record that the client has returned.
-    pub(super) fn admit(
+    /// Adds a record that the client has returned. If it is the first from where the group's offset or
+    /// `auto.offset.reset` has put the client, this returns the partition's epoch.
+    pub(crate) fn admit(
         &mut self,
         (topic, number): (&str, i32),
         (offset, leader_epoch): (i64, i32),
         now: Instant,
         arrival: impl FnOnce(&PartitionId) -> Arrival<R, E>,
-    ) {
+    ) -> Option<AssignmentEpoch> {
         let is_latest =
             |lane: &usize| self.at(*lane).is_some_and(|it| it.id.number == number && *it.id.topic == *topic);
         let lane = self.latest.filter(is_latest).or_else(|| self.lane(topic, number));
         let lane = lane.unwrap_or_else(|| self.open(PartitionId { topic: topic.into(), number }, now));
         let partition = self.partitions[lane].as_mut().expect("it has a lane");
+        let begins = (partition.next.is_none() && !partition.has_chosen_start).then_some(partition.epoch);
         // The client moved back by itself, so the log was truncated or the topic recreated. Records at lower offsets
         // are still in the log.
         if partition.next.replace(offset + 1).is_some_and(|next| offset < next) {
@@ -141,15 +148,16 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         self.prefetcher.push(lane, Arrival { item, bytes, download }, now);
         self.latest = Some(lane);
         self.polled_at = Some(now);
+        begins
     }
 
-    pub(super) fn admit_error(&mut self, error: E) {
+    pub(crate) fn admit_error(&mut self, error: E) {
         self.events.push_back(Event::Error(error));
     }
 
     /// Queues a `PartitionEOF` event. rdkafka does not name its topic, so the event waits behind the records of every
     /// partition with that number, from `lane` on.
-    pub(super) fn admit_end_of_partition(&mut self, number: i32, lane: usize) {
+    pub(crate) fn admit_end_of_partition(&mut self, number: i32, lane: usize) {
         let has_records = |it: &&Partition| it.id.number == number && self.prefetcher.first(it.epoch.lane).is_some();
         let holder = self.partitions.iter().skip(lane).flatten().find(has_records).map(|it| it.epoch.lane);
         match holder.and_then(|lane| self.prefetcher.last_mut(lane)) {
@@ -158,7 +166,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         }
     }
 
-    pub(super) fn start_downloads(&mut self, now: Instant, mut start: impl FnMut(ItemId, AssignmentEpoch, &mut R)) {
+    pub(crate) fn start_downloads(&mut self, now: Instant, mut start: impl FnMut(ItemId, AssignmentEpoch, &mut R)) {
         self.prefetcher.start_downloads(now, |id, queued| {
             let partition = self.partitions[id.lane].as_ref().expect("a lane with records has a partition");
             start(id, partition.epoch, &mut queued.record);
@@ -166,7 +174,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Takes the next record or event for the application.
-    pub(super) fn next(&mut self, now: Instant) -> Option<Output<R, E>> {
+    pub(crate) fn next(&mut self, now: Instant) -> Option<Output<R, E>> {
         if let Some(event) = self.events.pop_front() {
             return Some(Output::Event(event));
         }
@@ -181,12 +189,12 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Returns whether [`next`](Self::next) is certain to return a record.
-    pub(super) fn is_record_next(&self) -> bool {
+    pub(crate) fn is_record_next(&self) -> bool {
         self.events.is_empty() && self.prefetcher.is_ready_next()
     }
 
     /// Skips a record, if it is the one that blocks its partition.
-    pub(super) fn skip(&mut self, topic: &str, number: i32, offset: i64, now: Instant) -> Option<AckToken> {
+    pub(crate) fn skip(&mut self, topic: &str, number: i32, offset: i64, now: Instant) -> Option<AckToken> {
         let lane = self.lane(topic, number).filter(|lane| self.prefetcher.blocked_by(*lane).is_some())?;
         self.prefetcher.first(lane).filter(|first| first.offset == offset)?;
         let skipped = self.prefetcher.pop(lane, now)?;
@@ -194,7 +202,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Marks one record done. Returns the position to store, if that has moved.
-    pub(super) fn finish(&mut self, token: AckToken, now: Instant) -> Option<OffsetAndEpoch> {
+    pub(crate) fn finish(&mut self, token: AckToken, now: Instant) -> Option<OffsetAndEpoch> {
         let partition = self.partition_mut(token.epoch)?;
         partition.offsets.finish(token.span).inspect(|_| partition.open_since = now)
     }
@@ -206,105 +214,17 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         }
         let token =
             AckToken { epoch: partition.epoch, span: partition.offsets.hand_over(queued.offset, queued.leader_epoch) };
-        // Resume only at half of the partition's share, so that it is not paused again at once.
-        if partition.is_throttled && !self.prefetcher.exceeds_share(lane, 2) {
-            partition.is_throttled = false;
-            self.pauses.set_throttled(&partition.id, false);
-        }
         let number = partition.id.number;
+        self.ease_throttle(lane);
         (0..queued.eofs_after).for_each(|_| self.admit_end_of_partition(number, lane + 1));
         token
-    }
-}
-
-/// Back-pressure.
-impl<R: Item, E: Clone> Buffer<R, E> {
-    /// Decides whether to poll the client. The caller must apply the [pauses](Self::pauses) before it polls.
-    ///
-    /// When a partition has used up its share of the buffer, polling stops at first, because a pause discards what the
-    /// client has fetched. The partition is paused only if it stalls while others could make progress, or if
-    /// `max.poll.interval.ms` requires a poll and the buffer is full.
-    pub(super) fn should_poll(&mut self, now: Instant) -> bool {
-        let unpolled = self.polled_at.map_or(Duration::MAX, |at| now.saturating_duration_since(at));
-        let is_overdue = unpolled >= self.poll_period;
-        if let Some(lane) = self.over_share() {
-            let has_stalled = self.throttle_at(lane).is_some_and(|due| due <= now);
-            if !(has_stalled || (is_overdue && self.prefetcher.is_full())) {
-                return is_overdue;
-            }
-            let partition = self.partitions[lane].as_mut().expect("it holds records");
-            partition.is_throttled = true;
-            self.pauses.set_throttled(&partition.id, true);
-        }
-        // Polling ahead finds the next payloads to download. With no downloads, it gains nothing while records are
-        // ready.
-        let has_enough = self.has_ready(self.wanted) || !self.events.is_empty();
-        !has_enough || self.prefetcher.has_downloads() || unpolled >= MAX_POLL_GAP
-    }
-
-    /// Decides whether to poll again straight after a record.
-    pub(super) fn should_poll_again(&self) -> bool {
-        self.over_share().is_none() && (self.prefetcher.has_downloads() || !self.has_ready(self.wanted.max(BATCH)))
-    }
-
-    pub(super) fn want(&mut self, records: usize) {
-        self.wanted = records;
-    }
-
-    /// Notes a poll that returned nothing.
-    pub(super) fn polled(&mut self, now: Instant) {
-        self.polled_at = Some(now);
-    }
-
-    /// Forces a poll before the next record is handed over, because that poll may bring a revoke.
-    pub(super) fn require_poll(&mut self) {
-        self.polled_at = None;
-    }
-
-    /// Decides whether a lazy read should poll. Such a read checks only now and then, so it polls well before the
-    /// deadline.
-    pub(super) fn is_due_a_poll(&self, now: Instant) -> bool {
-        self.polled_at.is_none_or(|at| now.saturating_duration_since(at) >= self.poll_period / 8)
-    }
-
-    /// Returns the next time at which there is work to do, if nothing else happens first.
-    pub(super) fn next_deadline(&self, now: Instant) -> Instant {
-        let deadlines = [self.prefetcher.next_deadline(), self.over_share().and_then(|lane| self.throttle_at(lane))];
-        deadlines.into_iter().flatten().fold(self.polled_at.unwrap_or(now) + self.poll_period, Instant::min)
-    }
-
-    /// Returns the partition if it must seek to `log_start`: it is throttled, and Kafka has deleted its next offset.
-    ///
-    /// Without the seek, `auto.offset.reset` could skip records that a plain consumer would already have fetched.
-    pub(super) fn resume_point(&mut self, epoch: AssignmentEpoch, log_start: i64) -> Option<PartitionId> {
-        let partition = self.partition_mut(epoch).filter(|it| it.is_throttled && it.next < Some(log_start))?;
-        partition.next = Some(log_start);
-        Some(partition.id.clone())
-    }
-
-    fn has_ready(&self, records: usize) -> bool {
-        self.prefetcher.usage().items >= records && self.prefetcher.has_output()
-    }
-
-    /// Returns the last polled partition if it is over its share. Any other is checked when its next record arrives.
-    fn over_share(&self) -> Option<usize> {
-        let is_fetched = |lane| self.at(lane).is_some_and(|it| !it.is_throttled && !self.pauses.is_by_user(&it.id));
-        self.latest.filter(|lane| self.prefetcher.exceeds_share(*lane, 1) && is_fetched(*lane))
-    }
-
-    /// Returns when to pause a stalled partition that is over its share. The more partitions are already paused, the
-    /// sooner that is.
-    fn throttle_at(&self, lane: usize) -> Option<Instant> {
-        let since = self.prefetcher.unready_since(lane)?;
-        let throttled = self.pauses.throttled();
-        self.partitions().nth(1).map(|_| since + STALL / (1 + throttled as u32))
     }
 }
 
 /// The assignment.
 impl<R: Item, E: Clone> Buffer<R, E> {
     /// Updates the assignment. Partitions that stay assigned keep their records, which the client will not fetch again.
-    pub(super) fn assign(&mut self, assigned: &BTreeSet<PartitionId>, now: Instant) {
+    pub(crate) fn assign(&mut self, assigned: &BTreeSet<PartitionId>, now: Instant) {
         let revoked = self.partitions().filter(|it| !assigned.contains(&it.id)).map(|it| it.epoch.lane);
         revoked.collect::<Vec<_>>().into_iter().for_each(|lane| self.close(lane));
         for id in assigned {
@@ -315,41 +235,48 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Discards everything read from a partition, after a seek.
-    pub(super) fn restart(&mut self, topic: &str, number: i32, now: Instant) {
+    pub(crate) fn restart(&mut self, topic: &str, number: i32, now: Instant) {
         if let Some(lane) = self.lane(topic, number) {
             self.close(lane);
             self.open(PartitionId { topic: topic.into(), number }, now);
+            self.choose_start(topic, number);
         }
     }
 
-    pub(super) fn set_paused(&mut self, id: PartitionId, is_paused: bool, now: Instant) {
+    pub(crate) fn choose_start(&mut self, topic: &str, number: i32) {
+        if let Some(partition) = self.lane(topic, number).and_then(|lane| self.partitions[lane].as_mut()) {
+            partition.has_chosen_start = true;
+        }
+    }
+
+    pub(crate) fn set_paused(&mut self, id: PartitionId, is_paused: bool, now: Instant) {
         if let Some(lane) = self.lane(&id.topic, id.number) {
             self.prefetcher.set_suspended(lane, is_paused, now);
         }
         self.pauses.set_by_user(id, is_paused);
     }
 
-    pub(super) fn partitions(&self) -> impl Iterator<Item = &Partition> {
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = &Partition> {
         self.partitions.iter().flatten()
     }
 
-    pub(super) fn find(&self, topic: &str, number: i32) -> Option<&Partition> {
+    pub(crate) fn find(&self, topic: &str, number: i32) -> Option<&Partition> {
         self.at(self.lane(topic, number)?)
     }
 
     /// Returns the offset of the first record that is read ahead and not handed over, unless the application has paused
     /// the partition.
-    pub(super) fn first_buffered(&self, topic: &str, number: i32) -> Option<i64> {
+    pub(crate) fn first_buffered(&self, topic: &str, number: i32) -> Option<i64> {
         let partition = self.find(topic, number).filter(|partition| !self.pauses.is_by_user(&partition.id))?;
         Some(self.prefetcher.first(partition.epoch.lane)?.offset)
     }
 
     /// Returns `None` once the epoch has ended.
-    pub(super) fn partition_mut(&mut self, epoch: AssignmentEpoch) -> Option<&mut Partition> {
+    pub(crate) fn partition_mut(&mut self, epoch: AssignmentEpoch) -> Option<&mut Partition> {
         self.partitions.get_mut(epoch.lane)?.as_mut().filter(|partition| partition.epoch == epoch)
     }
 
-    pub(super) fn at(&self, lane: usize) -> Option<&Partition> {
+    pub(crate) fn at(&self, lane: usize) -> Option<&Partition> {
         self.partitions[lane].as_ref()
     }
 
@@ -372,7 +299,8 @@ impl<R: Item, E: Clone> Buffer<R, E> {
             open_since: now,
             abandoned: None,
             next: None,
-            is_throttled: false,
+            throttle: None,
+            has_chosen_start: false,
         });
         lane
     }

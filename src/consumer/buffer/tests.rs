@@ -1,9 +1,11 @@
-//! The buffer's single decisions. `consumer::model` tests how they work together.
+//! The buffer's single decisions. `model` tests how they work together.
 
 use std::rc::Rc;
 
+use super::prefetch::STALL;
+use super::throttle::{BATCH, MAX_POLL_GAP};
 use super::*;
-use crate::consumer::prefetch::Outcome;
+use crate::consumer::buffer::prefetch::Outcome;
 
 const POLL_PERIOD: Duration = Duration::from_secs(10);
 /// One partition's share is half of this.
@@ -66,6 +68,11 @@ impl Rig {
             Output::Event(Event::Error(())) => "error".to_owned(),
         };
         outputs.into_iter().map(describe).collect()
+    }
+
+    /// Answers the queries, and returns the partitions that must start over.
+    fn topics_have_id(&mut self, topic_id: u128) -> Vec<PartitionId> {
+        self.buffer.topic_id_queries().iter().filter_map(|query| self.buffer.learn_topic_id(query, topic_id)).collect()
     }
 
     /// Whether it polls this much later, and how many partitions are throttled then.
@@ -167,8 +174,41 @@ fn a_paused_partition_resumes_at_half_of_its_share_and_within_the_log() {
 
     rig.complete(Outcome::Resolved);
     // With 66 records left, it holds less than half of the 134 that are free.
-    let throttled_after = [33, 1].map(|count| (rig.take(count), rig.buffer.pauses.throttled()).1);
+    let throttled_after =
+        [33, 1].map(|count| (rig.take(count), rig.topics_have_id(1), rig.buffer.pauses.throttled()).2);
     assert_eq!(throttled_after, [1, 0]);
+}
+
+#[test]
+fn a_paused_partition_resumes_only_once_its_topic_id_is_known_and_starts_over_if_that_is_new() {
+    for (later_id, starts_over) in [(1, vec![]), (2, vec![id("a", 0)])] {
+        let mut rig = Rig::new();
+        rig.stall(("a", 0));
+        rig.after(STALL);
+        assert!(rig.buffer.take_wants_topic_ids() && rig.topics_have_id(1).is_empty());
+        rig.complete(Outcome::Resolved);
+        rig.take(MAX_RECORDS);
+        assert!(rig.buffer.take_wants_topic_ids() && rig.buffer.pauses.throttled() == 1);
+        assert_eq!((rig.topics_have_id(later_id), rig.buffer.pauses.throttled()), (starts_over, 0));
+    }
+}
+
+#[test]
+fn a_download_that_outgrows_its_charge_takes_memory_from_later_ones_or_waits_without_any() {
+    let mut rig = Rig::new();
+    rig.admit(("a", 0), 0..3, Some(300 << 10));
+    rig.admit(("a", 1), [0], Some(100 << 10));
+    let [first, second, ..] = rig.started[..] else { panic!("all four fit") };
+    assert!(rig.buffer.prefetcher.grow(first, 600 << 10));
+    assert_eq!(rig.buffer.prefetcher.usage().downloads, 3);
+    assert!(!rig.buffer.prefetcher.grow(second, 600 << 10));
+    assert_eq!(rig.buffer.prefetcher.usage().download_bytes, 700 << 10);
+
+    rig.started = vec![first];
+    rig.complete(Outcome::Resolved);
+    assert_eq!(rig.take(9), ["a0"]);
+    rig.start_downloads();
+    assert_eq!(rig.started.first(), Some(&second));
 }
 
 #[test]

@@ -41,8 +41,35 @@ pub fn deliveries(history: &History) -> Vec<Anomaly> {
         replacements.get(&(group.topic(), at, id)).is_some_and(|newer| done.contains(&(group, at, *newer)))
     };
     let missed = owed.difference(&done).filter(|record| !got_replacement(record));
+    let unvalidated = resumed_past(history);
+    let missed = missed.filter(|(group, at, _)| *group != Group::Resuming || !unvalidated.contains(at));
     let missed = missed.filter(|(group, _, id)| !erased.contains(&(group.topic(), *id)));
     missed.map(|(group, _, id)| Anomaly::NeverDelivered(*group, *id)).collect()
+}
+
+/// The offsets of lost records that a member finished, and then lost the partition before it met the new leader.
+/// librdkafka does not check the committed offset for truncation when the next member starts from it.
+fn resumed_past(history: &History) -> BTreeSet<At> {
+    let mut passed = BTreeSet::new();
+    // For each partition, its reader, and the lost records that it has finished since its last lasting one.
+    let mut readers: BTreeMap<i32, (u32, Vec<At>)> = BTreeMap::new();
+    for entry in in_time_order(history) {
+        match entry.event {
+            Event::Restarted(partition) => {
+                let restarted = readers.get_mut(&partition).filter(|(reader, _)| *reader == entry.process);
+                passed.extend(restarted.into_iter().flat_map(|(_, lost)| lost.drain(..)));
+            }
+            Event::Done(Group::Resuming, at, id, _) => {
+                let (reader, lost) = readers.entry(at.0).or_default();
+                if std::mem::replace(reader, entry.process) != entry.process {
+                    passed.extend(lost.drain(..));
+                }
+                if history.logs[&Topic::Unclean].get(&at) == Some(&id) { lost.clear() } else { lost.push(at) }
+            }
+            _ => {}
+        }
+    }
+    passed
 }
 
 /// For each acknowledged record that an unclean election lost, the record that was next acknowledged at its offset.

@@ -145,6 +145,20 @@ fn a_new_record_at_a_reused_offset_must_be_delivered() {
 }
 
 #[test]
+fn a_new_record_at_a_reused_offset_is_excused_only_if_another_member_resumed_past_it() {
+    let (new, next) = (Id(1, 3), (At(0, 4), Id(1, 4)));
+    let is_missed = |by_another: bool| {
+        let anomalies = after(|history| {
+            history.log(Unclean).extend([(C.0, new), next]);
+            let reader = history.find(done(Group::Resuming, C)).process;
+            history.push(if by_another { 99 } else { reader }, done(Group::Resuming, next));
+        });
+        anomalies.contains(&NeverDelivered(Group::Resuming, new))
+    };
+    assert!(is_missed(false) && !is_missed(true));
+}
+
+#[test]
 fn a_record_that_kafka_lost_and_brought_back_is_excused_only_if_the_group_got_its_replacement() {
     let (missed, other) = (Id(1, 3), C.1);
     let acknowledged_in_turn = |ids: [Id; 2]| {

@@ -1,18 +1,15 @@
 //! A member of one of the consumer groups.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use futures::future::OptionFuture;
 use kafka_claim_check::{AnyMessage, ClaimCheckConsumer, ConsumerBuilder, Error, ErrorKind, Result};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, ConsumerContext, Rebalance};
-use rdkafka::{ClientConfig, ClientContext, Message, Offset};
+use rdkafka::{Message, Offset};
 use tokio::io::AsyncReadExt;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use super::group::{Watcher, config, joins_no_group};
 use super::producer::SIDE_PACE;
 use super::told_to_stop;
 use crate::history::{At, Event, Id, Recorder};
@@ -20,33 +17,6 @@ use crate::servers::s3;
 use crate::spec::Spec;
 use crate::survey::partitions;
 use crate::topics::{Group, Topic};
-
-pub struct Watcher {
-    recorder: Recorder,
-    pub was_revoked: AtomicBool,
-    /// For a KIP-848 member. librdkafka never asks again for an assignment whose reply timed out, so it must rejoin.
-    missed_a_reply: Option<Notify>,
-}
-
-impl ClientContext for Watcher {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
-        eprintln!("{facility}: {line}");
-        if facility == "REQTMOUT" && line.contains("GroupCoordinator") {
-            self.missed_a_reply.iter().for_each(Notify::notify_one);
-        }
-    }
-}
-
-impl ConsumerContext for Watcher {
-    fn pre_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        match rebalance {
-            Rebalance::Assign(list) => {
-                list.elements().iter().for_each(|new| self.recorder.record(Event::Restarted(new.partition())))
-            }
-            _ => self.was_revoked.store(true, Ordering::Relaxed),
-        }
-    }
-}
 
 pub struct Member<M> {
     group: Group,
@@ -62,10 +32,7 @@ impl<M: AnyMessage> Member<M> {
         build: fn(ConsumerBuilder<Watcher>) -> Result<ClaimCheckConsumer<Watcher, M>>,
     ) -> Self {
         let topic = group.topic();
-        // A rebalance would start these afresh, and hide what the campaign looks for.
-        let joins_no_group = matches!(group, Group::Of(Topic::Mixed | Topic::Recreated | Topic::Unclean));
-        let missed_a_reply = (spec.assignor(group).is_none() && !joins_no_group).then(Notify::new);
-        let watcher = Watcher { recorder: recorder.clone(), was_revoked: false.into(), missed_a_reply };
+        let watcher = Watcher::new(spec, group, &recorder);
 
         let mut store = spec.store(topic.store());
         let mut memory_budget = spec.memory_budget();
@@ -79,7 +46,7 @@ impl<M: AnyMessage> Member<M> {
         }
         let builder = ClaimCheckConsumer::builder_with_context(&config(spec, group), watcher, store.build().unwrap());
         let consumer = build(builder.memory_budget(memory_budget)).unwrap();
-        if joins_no_group {
+        if joins_no_group(group) {
             consumer.assign(&partitions(spec, topic, Offset::Beginning)).unwrap();
         } else {
             consumer.subscribe(&[&spec.topic(topic)]).unwrap();
@@ -88,10 +55,9 @@ impl<M: AnyMessage> Member<M> {
     }
 
     pub async fn until_stopped(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
-        let missed_a_reply = self.consumer.context().missed_a_reply.as_ref();
         let outcome = tokio::select! {
             outcome = work => outcome,
-            Some(()) = OptionFuture::from(missed_a_reply.map(Notify::notified)) => Ok(()),
+            () = self.consumer.context().must_rejoin() => Ok(()),
             () = told_to_stop() => Ok(()),
         };
         self.consumer.close().await.and(outcome)
@@ -173,16 +139,4 @@ pub async fn handle(group: Group, message: &impl AnyMessage, recorder: &Recorder
 fn identify(message: &impl AnyMessage) -> (At, Id) {
     let envelope = message.envelope();
     (At(envelope.partition, envelope.offset), Id::in_header(envelope.headers, "id").unwrap())
-}
-
-fn config(spec: &Spec, group: Group) -> ClientConfig {
-    let mut config = ClientConfig::new();
-    config.extend(spec.member_properties(group).into_iter().map(|(name, value)| (name.to_owned(), value)));
-    spec.assignor(group).map(|name| config.set("partition.assignment.strategy", name));
-    config.set("enable.auto.offset.store", (group != Group::Concurrent).to_string());
-    config.set("enable.auto.commit", (group != Group::Pipeline).to_string());
-    // Fewer and larger fetches leave the processors to the faults.
-    config.set("fetch.wait.max.ms", "200").set("fetch.min.bytes", "100000");
-    config.set_log_level(RDKafkaLogLevel::Warning);
-    config
 }

@@ -1,10 +1,14 @@
 //! The clients under test, each a process of its own on the public API. One stops when its standard input closes.
 
 mod bindings;
+mod group;
 mod member;
 mod operator;
 mod pipeline;
+mod plain;
 mod producer;
+
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
@@ -15,7 +19,9 @@ use crate::spec::Spec;
 use crate::topics::{Group, Topic};
 use member::Member;
 
+pub use bindings::write_payloads;
 pub use operator::{collect_all, collect_slowly};
+pub use plain::Plain;
 pub use producer::{fill_before_recreation, resend_one_reference, send_lasting_records};
 
 /// The status of a worker that met an error which calls for a restart, such as being fenced.
@@ -30,9 +36,12 @@ pub enum Role {
     Member(Group, Style),
     PythonMember,
     JavaMember,
+    JavaProducer,
     Pipeline,
     Copier,
     Collector,
+    Plain(Plain),
+    Gateway,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +55,9 @@ pub enum Style {
 pub fn command(spec: &Spec) -> Command {
     match spec.role {
         Role::PythonMember => bindings::python(spec),
-        Role::JavaMember => bindings::java(spec),
+        Role::JavaMember => bindings::java_member(spec),
+        Role::JavaProducer => bindings::java_producer(spec),
+        Role::Gateway => crate::gateway::command(spec),
         _ => {
             let mut command = Command::new(std::env::current_exe().unwrap());
             command.args(["worker", &serde_json::to_string(spec).unwrap()]);
@@ -79,9 +90,16 @@ pub async fn play(spec: Spec) -> ! {
         }
         Role::Copier => operator::copy(&spec).await,
         Role::Collector => operator::collect(&spec, &recorder).await,
-        Role::PythonMember | Role::JavaMember => unreachable!("they are other programs"),
+        Role::Plain(role) => exit(plain::run(&spec, role, recorder).await),
+        Role::PythonMember | Role::JavaMember | Role::JavaProducer | Role::Gateway => {
+            unreachable!("they are other programs")
+        }
     };
-    // Returning would wait for the thread that reads standard input.
+    exit(outcome)
+}
+
+/// Returning would wait for the thread that reads standard input.
+fn exit(outcome: Result<(), impl Display>) -> ! {
     std::process::exit(outcome.inspect_err(|error| eprintln!("{error}")).map_or(GAVE_UP, |()| 0))
 }
 

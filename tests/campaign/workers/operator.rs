@@ -19,7 +19,7 @@ use crate::topics::{Store, Topic};
 /// Runs `gc` again and again. Before it stops, it sees one run through on each store.
 pub async fn collect(spec: &Spec, recorder: &Recorder) -> Result<()> {
     let finishes = async |store: Store| {
-        let deleted = collect_all(spec, store, Gc::all_topics().grace(GRACE)).await;
+        let deleted = collect_all(spec, store, Gc::all_topics().no_copies(true).grace(GRACE)).await;
         deleted
             .map(|deleted| recorder.record(Event::Collected(deleted)))
             .inspect_err(|error| eprintln!("{error}"))
@@ -45,7 +45,8 @@ pub async fn collect_all(spec: &Spec, store: Store, gc: Gc) -> Result<u64> {
     let cluster = Cluster::connect(&spec.kafka()).await?;
     // A listing needs longer than the other workers' requests.
     let store = spec.store(store).retry_for(Duration::from_secs(15)).build()?;
-    let report = gc.no_copies(true).settle(Duration::ZERO).delete(true).run_each(&cluster, &store).await?;
+    // Not every writer knows its cluster.
+    let report = gc.adopt(true).settle(Duration::ZERO).delete(true).run_each(&cluster, &store).await?;
     let recreated = spec.topic(Topic::Recreated);
     // That folder is rightly refused while it has only the old topic's notes.
     let is_expected = |topic: &String, outcome: &Result<_>| {

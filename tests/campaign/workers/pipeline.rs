@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kafka_claim_check::{ClaimCheckMessage, ClaimCheckProducer, Result};
+use rdkafka::Message;
 use rdkafka::message::Header;
 use rdkafka::producer::FutureRecord;
-use rdkafka::{Message, Offset};
 use tokio::time::{Instant, timeout_at};
 
+use super::group::{repeats, rewinds};
 use super::member::handle;
 use crate::history::{Event, Id};
 use crate::spec::{Spec, TIMEOUT};
@@ -33,7 +34,10 @@ pub async fn run(spec: &Spec, member: &Member) -> Result<()> {
         }
         producer.abort_transaction(TIMEOUT).await?;
         member.recorder.record(Event::Aborted(transaction));
-        rewind(member)?;
+        for (partition, offset) in rewinds(&member.consumer.position()?, &member.consumer.committed(TIMEOUT)?) {
+            member.consumer.seek(&spec.topic(Topic::Input), partition, offset, TIMEOUT)?;
+            member.recorder.record(Event::Restarted(partition));
+        }
     }
     Ok(())
 }
@@ -62,30 +66,12 @@ async fn copy_batch(
         }
     }
     let consumer = &member.consumer;
-    if consumer.context().was_revoked.load(Ordering::Relaxed) || fastrand::u8(..20) == 0 || repeats(member, &starts)? {
+    if consumer.context().was_revoked.load(Ordering::Relaxed)
+        || fastrand::u8(..20) == 0
+        || repeats(&consumer.committed(TIMEOUT)?, &starts)
+    {
         return Ok(false);
     }
     producer.send_offsets_to_transaction(&consumer.position()?, consumer.group_metadata()?, TIMEOUT).await?;
     producer.commit_transaction(TIMEOUT).await.map(|()| true)
-}
-
-/// librdkafka can lose a new partition's offset while a transaction holds it open, and start from the beginning.
-fn repeats(member: &Member, starts: &BTreeMap<i32, i64>) -> Result<bool> {
-    let committed = member.consumer.committed(TIMEOUT)?;
-    let is_ahead = |next: Offset, start: &i64| next.to_raw() > Some(*start);
-    Ok(committed.elements().iter().any(|of| starts.get(&of.partition()).is_some_and(|at| is_ahead(of.offset(), at))))
-}
-
-/// Goes back to the group's offsets. A partition may have been with another member since the batch began.
-fn rewind(member: &Member) -> Result<()> {
-    let position = member.consumer.position()?;
-    for committed in member.consumer.committed(TIMEOUT)?.elements() {
-        let (topic, partition) = (committed.topic(), committed.partition());
-        if position.find_partition(topic, partition).is_some_and(|now| now.offset() != Offset::Invalid) {
-            let offset = if committed.offset() == Offset::Invalid { Offset::Beginning } else { committed.offset() };
-            member.consumer.seek(topic, partition, offset, TIMEOUT)?;
-            member.recorder.record(Event::Restarted(partition));
-        }
-    }
-    Ok(())
 }

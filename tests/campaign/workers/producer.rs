@@ -22,7 +22,7 @@ pub const SIDE_TOPICS: [Topic; 5] = [Topic::Mixed, Topic::Unclean, Topic::Recrea
 /// The time between two records of a topic in `SIDE_TOPICS`.
 pub const SIDE_PACE: Duration = Duration::from_millis(70);
 /// An unoptimized build could not keep up with more.
-const INPUT_PACE: Duration = Duration::from_millis(if cfg!(debug_assertions) { 12 } else { 3 });
+pub const INPUT_PACE: Duration = Duration::from_millis(if cfg!(debug_assertions) { 12 } else { 3 });
 const COMPACTED_KEYS: u64 = 41;
 
 struct Sender<'a> {
@@ -108,7 +108,10 @@ impl Sender<'_> {
         let mut pace = tokio::time::interval(if topic == Topic::Input { INPUT_PACE } else { SIDE_PACE });
         for sent in 0.. {
             pace.tick().await;
-            let id = Id(self.spec.process, self.count.replace(self.count.get() + 1));
+            // `Input` has only one such producer, so it sends more large records than its share.
+            let must_be_large = topic == Topic::Input && sent % 13 == 0;
+            let mut ids = std::iter::repeat_with(|| Id(self.spec.process, self.count.replace(self.count.get() + 1)));
+            let id = ids.find(|id| !must_be_large || id.payload().len() > threshold(topic)).unwrap();
             let bytes = id.payload();
             let is_offloaded = bytes.len() > threshold(topic);
             let key = if topic == Topic::Compacted { (sent % COMPACTED_KEYS).to_string() } else { id.to_json() };

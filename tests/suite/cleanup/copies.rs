@@ -29,7 +29,7 @@ async fn an_object_of_any_age_is_kept_while_any_scanned_topic_names_it() {
         plant(&place, &name(&topic, 900 * DAY)).await;
 
         let both = gc(&topic).no_copies(false).also_scan(&endless.name).also_scan(format!("^{}$", compacted.name));
-        let collected = run(both, &topic, &place).await.unwrap();
+        let collected = run(both.adopt(true), &topic, &place).await.unwrap();
         assert_eq!(stored(&place).await, expected);
         assert_eq!(collected.topics, Vec::from_iter(BTreeSet::from([topic.name, endless.name, compacted.name])));
     })
@@ -98,7 +98,8 @@ async fn each_batch_of_deletes_looks_for_new_copies() {
             topic.send_plain(Some(value.as_bytes()), marked()).await;
         };
         let first_batch = |progress| progress == Progress::Deleted(1_000);
-        let collected = run_paused(gc(&topic), (cluster(&topic, &[]).await, store), first_batch, copy).await.unwrap();
+        let collected =
+            run_paused(gc(&topic).adopt(true), (cluster(&topic, &[]).await, store), first_batch, copy).await.unwrap();
         assert_eq!(collected.garbage.count, 1_499);
         assert_eq!(stored(&place).await, referenced(&topic).await);
     })
@@ -160,8 +161,8 @@ async fn a_damaged_reference_keeps_its_object_however_it_is_spaced() {
             let value = layout.replace("URI", orphan(&topic, &place).await.uri());
             topic.send_plain(Some(value.as_bytes()), marked()).await;
         }
-        let ignoring_all = (0..4).fold(gc(&topic), |gc, offset| gc.ignore(&topic.name, 0, offset));
-        for gc in [ignoring_all, gc(&topic).ignore(&topic.name, 0, 3)] {
+        let ignoring_all = (0..4).fold(gc(&topic), |gc, offset| gc.ignore_range(&topic.name, 0, offset..=offset));
+        for gc in [ignoring_all, gc(&topic).ignore_range(&topic.name, 0, 3..=3)] {
             assert_eq!(run(gc, &topic, &place).await.unwrap().referenced.count, 4);
         }
     })

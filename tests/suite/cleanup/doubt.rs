@@ -26,12 +26,11 @@ fn fail_fetches(topic: &Topic, error: RDKafkaRespErr, times: usize) {
 }
 
 #[tokio::test]
-async fn deleting_takes_a_word_on_copies_and_a_valid_pattern_and_topic() {
+async fn deleting_takes_a_valid_pattern_and_topic() {
     deadline(async {
         let topic = Topic::embedded(1);
         let place = with_garbage(&topic).await;
         let mistakes = [
-            (gc(&topic).no_copies(false), "`also_scan`"),
             (gc(&topic).also_scan("dlq("), "bad pattern"),
             (gc(&topic).also_scan(&topic.name).also_scan("retry,dlq"), "`retry,dlq` matches no topic"),
             (Gc::new(".."), "not a topic name"),
@@ -140,24 +139,11 @@ async fn records_that_keep_being_deleted_before_they_are_read_stop_the_run() {
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
-async fn a_topic_of_copies_that_vanishes_stops_the_run() {
-    deadline(async {
-        let (topic, copies) = (Topic::real(1, &[]).await, Topic::real(1, &[]).await);
-        let place = with_garbage(&topic).await;
-        let ends = (cluster(&topic, &[]).await, place.store());
-        let outcome = run_paused(gc(&topic).also_scan(&copies.name), ends, settling, delete_topic(&copies)).await;
-        assert_refused(outcome, &place, ErrorKind::Missing, &copies.name).await;
-    })
-    .await;
-}
-
-#[tokio::test]
-#[ignore = "needs Kafka"]
 async fn a_deleted_topics_objects_go_only_on_request() {
     deadline(async {
         let topic = Topic::real(1, &[]).await;
         let place = with_garbage(&topic).await;
-        let while_it_exists = run(gc(&topic).deleted_topic(true).grace(DAY), &topic, &place).await.unwrap();
+        let while_it_exists = run(gc(&topic).deleted_topic(true).adopt(true).grace(DAY), &topic, &place).await.unwrap();
         assert_eq!(while_it_exists.referenced.count, 1);
         delete_topic(&topic).await;
         assert_refused(run(gc(&topic), &topic, &place).await, &place, ErrorKind::Missing, "does not exist").await;
@@ -205,7 +191,7 @@ async fn a_scan_signs_in_with_tokens_from_the_users_context() {
         admin.create::<rdkafka::producer::FutureProducer>().unwrap().send(record, DAY).await.unwrap();
 
         let cluster = Cluster::connect_with_context(&config.into_iter().collect(), secure::Tokens).await.unwrap();
-        assert_eq!(Gc::new(&topic).run(&cluster, &PayloadStore::in_memory()).await.unwrap().records, 1);
+        assert_eq!(Gc::new(&topic).no_copies(true).run(&cluster, &PayloadStore::in_memory()).await.unwrap().records, 1);
     })
     .await;
 }
@@ -216,9 +202,9 @@ async fn a_malformed_reference_stops_the_run_until_its_position_is_ignored() {
         let topic = Topic::embedded(1);
         let place = with_garbage(&topic).await;
         topic.send_plain(Some(br#"{"v":1,"uri":"s3://cut"#), marked()).await;
-        let (elsewhere, position) = (gc(&topic).ignore(&topic.name, 0, 0), format!("{}:0:1", topic.name));
+        let (elsewhere, position) = (gc(&topic).ignore_range(&topic.name, 0, 0..=0), format!("{}:0:1", topic.name));
         assert_refused(run(elsewhere, &topic, &place).await, &place, ErrorKind::Malformed, &position).await;
-        assert_eq!(run(gc(&topic).ignore(&topic.name, 0, 1), &topic, &place).await.unwrap().garbage.count, 1);
+        assert_eq!(run(gc(&topic).ignore_range(&topic.name, 0, 1..=1), &topic, &place).await.unwrap().garbage.count, 1);
     })
     .await;
 }
@@ -230,25 +216,27 @@ async fn a_newer_format_stops_the_run_even_if_ignored() {
         let place = with_garbage(&topic).await;
         let newer = references(&topic).await[0].to_json().replace(r#""v":1"#, r#""v":2"#);
         topic.send_plain(Some(newer.as_bytes()), marked()).await;
-        let outcome = run(gc(&topic).ignore(&topic.name, 0, 1), &topic, &place).await;
+        let outcome = run(gc(&topic).ignore_range(&topic.name, 0, 1..=1), &topic, &place).await;
         assert_refused(outcome, &place, ErrorKind::Unsupported, "upgrade").await;
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_folder_without_notes_belongs_to_the_first_cluster_that_names_an_object_in_it() {
+async fn a_folder_without_notes_belongs_to_the_cluster_that_adopts_it() {
     deadline(async {
         let (topic, place) = (Topic::embedded(1), Place::filesystem());
         let other = topic.embedded_namesake();
         forward(&orphan(&topic, &place).await, &topic).await;
         orphan(&topic, &place).await;
-        let unproven = run(gc(&topic), &other, &place).await;
-        assert_refused(unproven, &place, ErrorKind::InvalidInput, "no record names an object").await;
+        for cluster in [&topic, &other] {
+            let unproven = run(gc(&topic), cluster, &place).await;
+            assert_refused(unproven, &place, ErrorKind::InvalidInput, "no note shows").await;
+        }
 
         // With nothing to delete there is nothing to refuse, and still no claim.
         assert_eq!(run(gc(&topic).grace(DAY), &other, &place).await.unwrap().young.count, 2);
-        run(gc(&topic).grace(DAY), &topic, &place).await.unwrap();
+        run(gc(&topic).adopt(true).grace(DAY), &topic, &place).await.unwrap();
         let anothers = run(gc(&topic), &other, &place).await;
         assert_refused(anothers, &place, ErrorKind::InvalidInput, "belongs to cluster").await;
 

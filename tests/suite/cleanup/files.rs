@@ -15,14 +15,14 @@ use crate::support::{assert_waits, deadline};
 async fn by_default_an_orphan_is_kept_for_a_day_and_deleted_after_five_minutes() {
     let (topic, place, hour) = (Topic::embedded(1), Place::filesystem(), DAY / 24);
     let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
-    let gc = Gc::new(&topic.name).delete(true).no_copies(true).on_progress(move |step| report.send(step).unwrap());
+    let gc = Gc::new(&topic.name).delete(true).adopt(true).on_progress(move |step| report.send(step).unwrap());
     let mut collecting = pin!(run(gc, &topic, &place));
 
     let (old, young, wait) = deadline(async {
         topic.fill(&place.store(), 0, [200]).await;
         let (old, young) =
             (plant(&place, &name(&topic, DAY + hour)).await, plant(&place, &name(&topic, DAY - hour)).await);
-        let collected = run(Gc::new(&topic.name), &topic, &place).await.unwrap();
+        let collected = run(Gc::new(&topic.name).adopt(true), &topic, &place).await.unwrap();
         assert_eq!((collected.young.count, collected.garbage.count), (1, 1));
 
         let settles = async {
@@ -74,7 +74,7 @@ async fn a_run_that_is_cut_short_is_finished_by_the_next_and_neither_reads_a_pay
 
         let stop = Arc::new(Notify::new());
         let stopper = stop.clone();
-        let first = gc(&topic).on_progress(move |progress| {
+        let first = gc(&topic).adopt(true).on_progress(move |progress| {
             if matches!(progress, Progress::Deleted(_)) {
                 stopper.notify_one();
             }
@@ -106,7 +106,7 @@ async fn stale_temporary_files_and_past_days_folders_go_from_a_filesystem() {
             fs::write(file, "part").unwrap();
         }
 
-        let collected = run(gc(&topic).grace(DAY), &topic, &place).await.unwrap();
+        let collected = run(gc(&topic).adopt(true).grace(DAY), &topic, &place).await.unwrap();
         assert_eq!((collected.unfinished.count, collected.unfinished.bytes, collected.folders), (1, 4, 2));
         assert!(!stale.ancestors().nth(2).unwrap().exists());
         assert!(live.exists() && foreign.exists() && about_to_be_written.exists());
@@ -132,7 +132,7 @@ async fn stale_temporary_files_and_past_days_folders_go_from_hdfs() {
         abandon(9 * DAY).await;
         plant(&place, &name(&topic, 8 * DAY)).await;
 
-        let collected = run(gc(&topic).grace(DAY), &topic, &place).await.unwrap();
+        let collected = run(gc(&topic).adopt(true).grace(DAY), &topic, &place).await.unwrap();
         assert_eq!((collected.unfinished.count, collected.garbage.count, collected.folders), (1, 1, 4));
         assert_eq!((expected.len(), stored(&place).await), (3, expected));
         let days = place.client.list_with_delimiter(Some(&place.prefix.clone().join(&*topic.name))).await.unwrap();
@@ -166,7 +166,8 @@ async fn no_link_is_followed_out_of_the_store() {
         let listed = name(&topic, 9 * DAY);
         plant(&place, &listed).await;
         let ends = (cluster(&topic, &[]).await, place.store());
-        let error = run_paused(gc(&topic), ends, settling, async { move_out(&listed, 2) }).await.unwrap_err();
+        let error =
+            run_paused(gc(&topic).adopt(true), ends, settling, async { move_out(&listed, 2) }).await.unwrap_err();
         assert!(error.to_string().contains("by a link"), "{error:?}");
 
         let linked = Place::filesystem();
@@ -196,7 +197,7 @@ async fn a_key_that_is_no_path_is_left_alone_wherever_it_sorts() {
         let key = |name: &String| format!("/bucket/prefix/{name}");
         s3.state.lock().objects.extend(odd.iter().chain(&garbage).map(|name| (key(name), b"old".to_vec())));
 
-        let everywhere = at_once(Gc::all_topics()).no_copies(true);
+        let everywhere = at_once(Gc::all_topics()).adopt(true);
         let collected = everywhere.run(&cluster(&topic, &[]).await, &store).await.unwrap();
         assert_eq!((collected.referenced.count, collected.garbage.count), (1, 3));
         let is_there = |name| s3.state.lock().objects.contains_key(&key(name));

@@ -136,8 +136,11 @@ async fn a_denied_topic_is_refused_and_not_taken_for_gone() {
         let denied = Err(ErrorKind::Denied);
 
         let report = at_once(Gc::all_topics()).also_scan("^hidden|^topic-a-").run_each(&guest, &place.store()).await;
-        assert_eq!(deleted(&report.unwrap()), [denied; 4]);
-        let report = at_once(Gc::all_topics()).no_copies(true).run_each(&guest, &place.store()).await.unwrap();
+        // The topics of earlier runs match too.
+        let outcomes = deleted(&report.unwrap());
+        assert!(outcomes.len() >= 4 && outcomes.iter().all(|outcome| *outcome == denied), "{outcomes:?}");
+        let report =
+            at_once(Gc::all_topics()).no_copies(true).adopt(true).run_each(&guest, &place.store()).await.unwrap();
         assert_eq!((deleted(&report), report.gone), (vec![denied, denied, Ok(1), Ok(1)], vec![]));
         let verified = Verify::all_topics().run_each(&guest, &place.store()).await.unwrap();
         let checked = verified.topics.into_values().map(|it| it.map(|it| it.references).map_err(|error| error.kind()));

@@ -1,5 +1,6 @@
 //! `gc` and `verify`, and the consumers that run beside them.
 
+mod anywhere;
 mod copies;
 mod doubt;
 mod expiry;
@@ -8,6 +9,7 @@ mod many;
 mod moving;
 mod owners;
 mod stores;
+mod unknown_writers;
 mod verify;
 
 use std::collections::BTreeSet;
@@ -164,9 +166,20 @@ pub async fn forward(reference: &Reference, to: &Topic) {
     to.send_plain(Some(reference.to_json().as_bytes()), marked()).await;
 }
 
-/// An object that no record names, as a producer leaves when it crashes.
+/// An object that no record names, as a producer leaves when it crashes: without a note.
 async fn orphan(topic: &Topic, place: &Place) -> Reference {
-    place.store().offload(&topic.name, payload(7, 7)).await.unwrap()
+    let (store, client) = (place.store(), &place.client);
+    let reference = store.offload(&topic.name, payload(7, 7)).await.unwrap();
+    let day = path_of(reference.uri()).parent().and_then(|shard| shard.parent()).unwrap();
+    client
+        .delete(&day.join("_writer.unknown"))
+        .await
+        .or_else(|error| match error {
+            object_store::Error::NotFound { .. } => Ok(()),
+            other => Err(other),
+        })
+        .unwrap();
+    reference
 }
 
 /// The name that a producer would have given an object `age` ago.

@@ -57,7 +57,7 @@ async fn the_first_run_on_a_full_disk_frees_the_garbage_and_then_writes_its_note
                 if request.op == Op::Note && disk.head(&garbage).await.is_ok() { Err(unavailable()) } else { Ok(()) }
             }
         });
-        assert_eq!(gc(&topic).run(&cluster(&topic, &[]).await, &store).await.unwrap().garbage.count, 1);
+        assert_eq!(gc(&topic).adopt(true).run(&cluster(&topic, &[]).await, &store).await.unwrap().garbage.count, 1);
         faulty.memory.head(&format!("base/{}/{NOTE}", topic.name).into()).await.unwrap();
     })
     .await;
@@ -83,7 +83,7 @@ async fn a_producer_leaves_one_note_and_no_send_fails_for_it() {
 }
 
 /// An old object that no record names, and a copy of each of these notes in its day's folder.
-async fn old_day(topic: &Topic, place: &Place, days_ago: u32, notes: &[&Path]) -> Path {
+pub(super) async fn old_day(topic: &Topic, place: &Place, days_ago: u32, notes: &[&Path]) -> Path {
     let object = name(topic, DAY * days_ago);
     for note in notes {
         plant(place, &format!("{}/{}", &object[..object.len() - 40], note.filename().unwrap())).await;
@@ -92,7 +92,7 @@ async fn old_day(topic: &Topic, place: &Place, days_ago: u32, notes: &[&Path]) -
 }
 
 /// The note that a topic's producers leave.
-async fn note_of(topic: &Topic) -> Path {
+pub(super) async fn note_of(topic: &Topic) -> Path {
     let place = Place::memory();
     topic.fill(&place.store(), 0, [200]).await;
     place.writer_notes().await.remove(0)
@@ -102,9 +102,9 @@ async fn note_of(topic: &Topic) -> Path {
 async fn a_folder_that_producers_with_and_without_notes_wrote_to_is_collected_whole() {
     deadline(async {
         let (topic, place) = (Topic::embedded(1), Place::filesystem());
-        // First only producers without notes, and a run that notes the cluster.
+        // First only producers without notes, and a run that adopts the folder.
         forward(&orphan(&topic, &place).await, &topic).await;
-        run(gc(&topic), &topic, &place).await.unwrap();
+        run(gc(&topic).adopt(true), &topic, &place).await.unwrap();
         let cluster_note = std::path::Path::new(&place.url).join(&topic.name).join(NOTE);
         let id = topic.admin().inner().fetch_cluster_id(DAY).unwrap();
         assert_eq!(std::fs::read_to_string(&cluster_note).unwrap(), format!("{id}\n"));
@@ -168,11 +168,13 @@ async fn a_note_does_not_show_that_a_deleted_topic_was_this_clusters() {
         delete_topic(&elsewhere).await;
         assert_anothers(run(deleted.clone(), &elsewhere, &place).await);
 
-        // A dead letter that names one of its objects does.
+        // Nor does a dead letter that names one of its objects.
         let dead_letters = Topic::real(1, &[]).await;
         forward(&references(&topic).await[0], &dead_letters).await;
         delete_topic(&topic).await;
-        assert_eq!(run(deleted.also_scan(&dead_letters.name), &topic, &place).await.unwrap().garbage.count, 1);
+        let deleted = deleted.also_scan(&dead_letters.name);
+        assert_anothers(run(deleted.clone(), &topic, &place).await);
+        assert_eq!(run(deleted.adopt(true), &topic, &place).await.unwrap().garbage.count, 1);
     })
     .await;
 }
@@ -227,7 +229,7 @@ async fn nothing_is_deleted_if_the_cluster_note_is_denied() {
             let denied = object_store::Error::PermissionDenied { path: NOTE.into(), source: "read-only".into() };
             if request.op == Op::Note { Err(denied) } else { Ok(()) }
         });
-        let error = gc(&topic).run(&cluster(&topic, &[]).await, &store).await.unwrap_err();
+        let error = gc(&topic).adopt(true).run(&cluster(&topic, &[]).await, &store).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Denied);
         faulty.memory.head(&garbage).await.unwrap();
     })

@@ -97,7 +97,8 @@ async fn beside_live_clients(place: Place) {
     let cluster = cluster(&topic, &[]).await;
 
     let produce = async {
-        let producer = topic.producer(&store, &[]).threshold(THRESHOLD).max_upload_age(GRACE / 2).build().unwrap();
+        let hurried = place.builder().max_upload_age(GRACE / 2).build().unwrap();
+        let producer = topic.producer(&hurried, &[]).threshold(THRESHOLD).build().unwrap();
         let send = |partition, size| {
             producer.send_payload(topic.envelope().partition(partition), payload(size as u64, size), Timeout::Never)
         };
@@ -165,7 +166,7 @@ async fn foreign_files(place: Place) {
     expected.extend(futures::future::join_all(near_misses.iter().map(|name| plant(&place, name))).await);
     plant(&place, &ours).await;
 
-    assert_eq!(run(gc(&topic), &topic, &place).await.unwrap().garbage.count, 1);
+    assert_eq!(run(gc(&topic).adopt(true), &topic, &place).await.unwrap().garbage.count, 1);
     assert_eq!(stored(&place).await, expected);
 }
 

@@ -12,7 +12,7 @@ async fn a_reference_that_cannot_be_followed_is_a_fault_and_a_look_alike_is_data
     deadline(async {
         let (topic, place) = (Topic::embedded(1), Place::filesystem());
         let elsewhere = orphan(&topic, &Place::filesystem()).await.to_json();
-        topic.send_plain(Some(elsewhere.as_bytes()), None).await;
+        topic.send_plain(Some(elsewhere.replace(r#","type":"claim-check""#, "").as_bytes()), None).await;
         for value in [&elsewhere, "junk", r#"{"v":2}"#] {
             topic.send_plain(Some(value.as_bytes()), marked()).await;
         }

@@ -16,12 +16,14 @@ async fn filled(topic: &Topic) -> Shell {
     shell.files(&[100, 200, 300]);
     shell.run("produce --threshold 0 0 1 2").await.succeeds();
     let store = PayloadStore::from_url(shell.path("store").to_str().unwrap()).unwrap();
-    store.offload(&topic.name, payload(0, 70)).await.unwrap();
+    let orphan = url::Url::parse(store.offload(&topic.name, payload(0, 70)).await.unwrap().uri()).unwrap();
+    // A producer that crashed would have left no note.
+    fs::remove_file(orphan.join("../_writer.unknown").unwrap().to_file_path().unwrap()).unwrap();
     shell
 }
 
 #[tokio::test]
-async fn gc_deletes_only_when_told_to_and_told_about_copies() {
+async fn gc_deletes_only_when_told_to() {
     deadline(async {
         let topic = Topic::embedded(1);
         let shell = filled(&topic).await;
@@ -29,7 +31,6 @@ async fn gc_deletes_only_when_told_to_and_told_about_copies() {
         let dry_run = shell.run("gc --grace 0s").await.succeeds();
         assert!(dry_run.text().contains(&topic.name) && dry_run.text().contains("dry run"), "{}", dry_run.text());
         for wrong in [
-            "--delete",
             "--grace 24",
             "--grace 1M",
             "--also-scan '('",
@@ -42,7 +43,7 @@ async fn gc_deletes_only_when_told_to_and_told_about_copies() {
         }
         assert_eq!(shell.contents("store").len(), 4);
 
-        let report = shell.run("gc --delete --no-copies --grace 0S --settle '0 s' --json").await.succeeds();
+        let report = shell.run("gc --delete --grace 0S --settle '0 s' --json").await.succeeds();
         assert_eq!(report.column("garbage"), json!([{ "count": 1, "bytes": 70 }]));
         assert_eq!(report.column("referenced"), json!([{ "count": 3, "bytes": 600 }]));
         assert!(shell.contents("store").iter().all(|object| object.len() != 70));
@@ -95,11 +96,13 @@ async fn gc_reports_all_stale_markers_in_one_run_and_ignores_them_together() {
         futures::future::try_join_all((0..10_000).map(|_| producer.send(stale(), WAIT))).await.unwrap();
         topic.send_plain(Some(b"junk"), stale().headers).await;
 
-        let (gc, both) = ("gc --delete --also-scan dlq --grace 0s --settle 0s --json", ["dlq:0:0..9999", ":0:3"]);
-        let refused = shell.run(gc).await.fails("10001 records").fails(both[0]).fails(both[1]);
-        let advised = refused.stderr.split(' ').find(|word| word.starts_with("dlq:")).unwrap();
-        shell.run(&format!("{gc} --ignore {}", advised.replace("9999", "9998"))).await.fails("dlq:0:9999");
-        assert_eq!(shell.run(&format!("{gc} --ignore {advised}")).await.succeeds().json()[0]["garbage"]["count"], 1);
+        let (gc, both) = ("gc --delete -t dlq --grace 0s --settle 0s --json", ["dlq:0:0..9999", ":0:3"]);
+        let refusal = async |line: &str| shell.run(line).await.json()[1]["error"].as_str().unwrap().to_owned();
+        let refused = refusal(gc).await;
+        assert!(refused.contains("10001 records") && both.iter().all(|span| refused.contains(span)), "{refused}");
+        let advised = refused.split(' ').find(|word| word.starts_with("dlq:")).unwrap();
+        assert!(refusal(&format!("{gc} --ignore {}", advised.replace("9999", "9998"))).await.contains("dlq:0:9999"));
+        assert_eq!(shell.run(&format!("{gc} --ignore {advised}")).await.succeeds().json()[1]["garbage"]["count"], 1);
     })
     .await;
 }
@@ -147,7 +150,7 @@ async fn many_topics_get_a_line_each_and_one_that_is_refused_makes_the_status_1(
         let store = PayloadStore::from_url(shell.path("store").to_str().unwrap()).unwrap();
         store.offload(&gone, payload(0, 70)).await.unwrap();
 
-        for (command, status) in [("gc --grace 0s", "collected"), ("verify", "checked")] {
+        for (command, status) in [("gc --no-copies --grace 0s", "collected"), ("verify", "checked")] {
             let all = shell.run(&format!("{command} --all-topics --json")).await.succeeds();
             assert_eq!(all.column("topic"), json!([topic.name, gone, null]));
             assert_eq!(all.column("status"), json!([status, "gone", null]));
@@ -162,9 +165,34 @@ async fn many_topics_get_a_line_each_and_one_that_is_refused_makes_the_status_1(
         assert_eq!((&two.json()[1]["garbage"]["count"], &two.json()[2]["refused"]), (&json!(1), &json!(1)));
 
         let unnamed = Shell::with_options(&["-b", &topic.brokers]);
-        for wrong in ["gc", "verify", "gc --all-topics --adopt", "gc --all-topics --deleted-topic"] {
+        for wrong in ["gc", "verify", "gc --all-topics --deleted-topic"] {
             assert_eq!(unnamed.run(wrong).await.status, Some(2), "{wrong}");
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn garbage_that_waits_for_adoption_makes_the_status_1_and_the_totals_reach_prometheus() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let shell = filled(&topic).await;
+        let unnoted = shell.path("store").join(crate::cleanup::name(&topic, 9 * crate::cleanup::DAY));
+        fs::create_dir_all(unnoted.parent().unwrap()).and_then(|()| fs::write(&unnoted, "old")).unwrap();
+        let has_lines = async |command: &str, status, lines: &[&str]| {
+            assert_eq!(shell.run(&format!("{command} --metrics-file m.prom")).await.status, Some(status), "{command}");
+            let text = fs::read_to_string(shell.path("m.prom")).unwrap().replace(&topic.name, "t");
+            assert!(lines.iter().all(|line| text.contains(&format!("\nclaim_check_{line}\n"))), "{text}");
+        };
+        let gc = "gc --delete --grace 0s --settle 0s";
+        let waiting =
+            [r#"gc_objects{topic="t",state="foreign"} 1"#, r#"gc_bytes{topic="t",state="garbage"} 70"#, "gc_success 0"];
+        has_lines(gc, 1, &waiting).await;
+        has_lines(&format!("{gc} --adopt"), 0, &[r#"gc_bytes{topic="t",state="garbage"} 3"#, "gc_success 1"]).await;
+        has_lines(&format!("{gc} --store unmounted"), 1, &["gc_success 0"]).await;
+        fs::remove_file(shell.object(0).await).unwrap();
+        has_lines("verify", 1, &[r#"verify_faults{topic="t"} 1"#, r#"verify_references{topic="t"} 3"#]).await;
+        shell.run("gc --metrics-file no/such/folder").await.fails("cannot write");
     })
     .await;
 }

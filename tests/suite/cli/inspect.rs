@@ -69,3 +69,17 @@ async fn a_closed_pipe_ends_a_follow_quietly() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn json_holds_no_control_character_that_a_terminal_would_obey() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let shell = Shell::new(&topic);
+        shell.files(&[1]);
+        shell.run("produce -k '\u{9b}2J\u{7f}' 0").await.succeeds();
+        let shown = shell.run("inspect --json").await.succeeds();
+        assert!(!shown.text().trim_end().contains(char::is_control), "{:?}", shown.text());
+        assert_eq!(shown.column("key"), serde_json::json!(["\u{9b}2J\u{7f}"]));
+    })
+    .await;
+}

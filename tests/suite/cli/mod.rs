@@ -2,15 +2,20 @@
 
 mod cleanup;
 mod consume;
+mod end_of_log;
+mod erase;
 mod inspect;
+mod java_properties;
 mod limits;
 mod manual;
+mod mirrors;
 mod operator;
 mod produce;
 mod properties;
 mod runbooks;
 mod setup;
 mod stores;
+mod tokens;
 
 use std::fs;
 use std::io::{self, PipeWriter};

@@ -139,8 +139,7 @@ async fn a_copy_refuses_a_target_that_would_lose_records() {
         shell.run(&abroad).await.fails("own folder");
         std::os::unix::fs::symlink("store", shell.path("alias")).unwrap();
         shell.run(&format!("{abroad} --to-store alias")).await.fails("own folder");
-        shell.run(&format!("{abroad} --to-store new")).await.fails("--resolve-unmarked");
-        shell.run(&format!("{abroad} --to-store new -o 1 --resolve-unmarked")).await.succeeds();
+        shell.run(&format!("{abroad} --to-store new")).await.succeeds();
         assert_eq!(namesake.sizes().await, [Some(200); 2]);
 
         let (source, small) = (Topic::real(1, &[]).await, Topic::real(1, &[("max.message.bytes", "300000")]).await);
@@ -213,6 +212,18 @@ async fn a_link_opens_without_credentials_and_is_refused_where_it_would_not_give
         shell.run("link --at 0:1").await.fails("encrypted");
         shell.run("link --at 0:2").await.fails("no payload in the store");
         local.run("link --at 0:3").await.fails("sign URLs");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn status_fails_for_a_missing_store_though_the_next_record_is_inline() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        topic.send_plain(Some(b"inline"), None).await;
+        let shell = Shell::new(&topic);
+        shell.run("status -G group").await.succeeds();
+        shell.run("status -G group --store unmounted").await.fails("unmounted");
     })
     .await;
 }

@@ -127,3 +127,16 @@ async fn input_that_ctrl_c_cuts_short_is_not_sent() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_store_takes_its_options_by_name() {
+    deadline(async {
+        let topic = Topic::embedded(1);
+        let shell = Shell::new(&topic);
+        shell.files(&[200]);
+        shell.run("produce --threshold 0 --store-option checksum=sha256 0").await.succeeds();
+        assert!(shell.run("inspect --json").await.succeeds().text().contains(r#""checksum":"sha256:"#));
+        shell.run("produce --store-option chekcsum=sha256 0").await.fails("none of the store's own options");
+    })
+    .await;
+}

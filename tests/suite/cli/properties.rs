@@ -14,7 +14,7 @@ use crate::support::mock_s3::{Behaviour, MockS3};
 use crate::support::{deadline, output_of, unique};
 
 /// A shell for the secured broker, with a new topic, and the broker's certificate in `ca.pem`.
-async fn secured() -> Shell {
+pub async fn secured() -> Shell {
     let shell = Shell::with_options(&["-F", "client.properties", "-t", &unique("topic")]);
     let path =
         output_of(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services")).arg("certificate")).await;
@@ -22,7 +22,7 @@ async fn secured() -> Shell {
     shell
 }
 
-async fn round_trip(shell: &Shell, properties: &str) {
+pub async fn round_trip(shell: &Shell, properties: &str) {
     fs::write(shell.path("client.properties"), properties).unwrap();
     let files = shell.files(&[200]);
     shell.run("limits raise --size 1KB --create").await.succeeds();

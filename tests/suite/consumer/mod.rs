@@ -4,6 +4,7 @@ mod calls;
 mod health;
 mod isolation;
 mod moving_log;
+mod start;
 
 use std::sync::Arc;
 

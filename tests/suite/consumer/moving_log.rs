@@ -1,16 +1,16 @@
 //! A log that changes under records which have been read ahead.
 
 use rdkafka::admin::AdminOptions;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::util::Timeout::Never;
 
 use super::*;
 use crate::support::brokers::Brokers;
-use crate::support::{MIB, signal, until};
+use crate::support::{MIB, kafka_proxy, signal, until};
 
 /// The sizes of the next payloads, up to and including the one of size `last`.
-async fn sizes_through(consumer: &ClaimCheckConsumer, last: usize) -> Vec<usize> {
+async fn sizes_through(consumer: &ClaimCheckConsumer<impl ConsumerContext>, last: usize) -> Vec<usize> {
     let mut sizes = Vec::new();
     while sizes.last() != Some(&last) {
         match consumer.recv().await {
@@ -81,6 +81,43 @@ async fn a_topic_made_anew_behind_a_blocked_record_is_read_from_its_start() {
         let new: Vec<_> = sizes_through(&consumer, 1_029).await.into_iter().filter(|size| *size != 10).collect();
         assert_eq!(new, Vec::from_iter(1_000..1_030));
         assert_eq!(stored(&topic, &consumer), Some(29));
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_topic_made_anew_while_a_partition_is_paused_is_read_from_its_start() {
+    deadline(async {
+        let (topic, faulty) = (Topic::real(2, &[]).await, Faulty::default());
+        topic.fill(&faulty.store(), 0, [500].into_iter().chain([10; 500])).await;
+        let gate = faulty.hold(|request| request.size == 500);
+        let consumer = topic.assign(topic.watched(&faulty.store(), &[]).memory_budget(16 * KIB).build().unwrap());
+        silent_until(&consumer, until(async || consumer.context().pauses() > 0)).await;
+        topic.fill(&faulty.store(), 1, [10]).await;
+        assert_eq!(consumer.recv().await.unwrap().partition(), 1);
+
+        // The new log is longer than the old one, so no offset is out of range.
+        topic.admin().delete_topics(&[&topic.name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        let topic = Topic::real_named(topic.name, 2, &[]).await;
+        topic.fill(&faulty.store(), 0, [20; 600].into_iter().chain([21])).await;
+        gate.open();
+        assert_eq!(sizes_through(&consumer, 21).await.into_iter().filter(|size| *size == 20).count(), 600);
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn a_record_is_not_taken_for_expired_because_a_leader_reports_the_end_early() {
+    deadline(async {
+        let (topic, faulty) = (Topic::real(1, &[]).await, Faulty::default());
+        topic.fill(&faulty.store(), 0, [500, 501]).await;
+        let reference = Reference::from_message(&topic.raw_records().await[0]).unwrap().unwrap();
+        faulty.memory.delete(&path_of(reference.uri())).await.unwrap();
+        let proxy = kafka_proxy::ending_early(2).await;
+        let consumer = topic.assigned(&faulty.store(), &[("bootstrap.servers", &proxy)]);
+        assert_eq!(consumer.recv().await.unwrap_err().kind(), ErrorKind::Missing);
     })
     .await;
 }

@@ -14,14 +14,21 @@ sso_region = us-east-1
 sso_account_id = 1
 sso_role_name = reader
 "#;
+const NO_PROFILES: [(&str, &str); 2] = [("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"), ("AWS_CONFIG_FILE", "/dev/null")];
 
-/// S3, the SSO portal and the instance's metadata in one.
+/// S3, the SSO portal, a container's agent and the instance's metadata in one.
 async fn aws(has_instance_role: bool) -> MockS3 {
     let ok = |body: &str| Behaviour::Answer(200, "", body.into());
     MockS3::start(move |request| match &*request.path {
         "/federation/credentials" => {
             ok(r#"{"roleCredentials":{"accessKeyId":"of-sso","secretAccessKey":"s","sessionToken":"t","expiration":9999999999999}}"#)
         }
+        "/container" => match request.headers.get("authorization").map_or("nobody", String::as_str) {
+            "wrong" => Behaviour::Refuse(403, "AccessDenied"),
+            token => ok(&format!(
+                r#"{{"AccessKeyId":"for-{token}","SecretAccessKey":"s","Token":"t","Expiration":"2999-01-01T00:00:00Z"}}"#
+            )),
+        },
         path if !path.starts_with("/latest") => Behaviour::Serve,
         _ if !has_instance_role => Behaviour::Refuse(404, "NotFound"),
         "/latest/meta-data/iam/security-credentials/role" => {
@@ -33,7 +40,7 @@ async fn aws(has_instance_role: bool) -> MockS3 {
 }
 
 /// In the child: stores one object, with the options that the parent gave.
-async fn offload() {
+pub(super) async fn offload() {
     let options = std::env::vars().filter_map(|(name, value)| Some((name.strip_prefix("OPTION_")?.to_owned(), value)));
     let builder = PayloadStore::builder("s3://bucket/prefix").retry_for(SECOND);
     let store = options.fold(builder, |builder, (name, value)| builder.option(name, value)).build();
@@ -74,7 +81,7 @@ async fn profiles_are_read_and_the_older_sources_keep_their_place() {
             (&instance, &[("AWS_PROFILE", " team\r"), ("AWS_REGION", "sa-east-1")], "of-team", "sa-east-1"),
             (&instance, &[("AWS_PROFILE", "vault")], "of-process", "us-east-1"),
             (&instance, &[("AWS_PROFILE", "single")], "of-sso", "us-east-1"),
-            (&instance, &keys, "of-environment", "us-east-1"),
+            (&instance, &keys, "of-environment", "eu-west-1"),
             (&instance, &[], "of-instance", "us-east-1"),
             (&laptop, &[], "of-default", "us-east-1"),
         ];
@@ -121,11 +128,68 @@ async fn an_instance_without_a_role_is_not_taken_for_a_missing_object() {
         let token = || Behaviour::Answer(200, "", "token".into());
         let mock =
             MockS3::start(move |it| if it.method == "PUT" { token() } else { Behaviour::Answer(404, "", "".into()) });
-        let no_profiles = [("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"), ("AWS_CONFIG_FILE", "/dev/null")];
-        let printed = upload_with(&mock.await, &no_profiles).await.unwrap_err();
+        let printed = upload_with(&mock.await, &NO_PROFILES).await.unwrap_err();
         assert!(printed.contains("Denied") && printed.contains("no credentials"), "{printed}");
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_containers_full_uri_needs_no_token_file() {
+    deadline(async {
+        if is_child() {
+            return offload().await;
+        }
+        let mock = aws(true).await;
+        let uri = format!("{}/container", mock.endpoint);
+        let (agent, token) = (("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*uri), "AWS_CONTAINER_AUTHORIZATION_TOKEN");
+        let cases: [(&[_], _); 2] = [(&[agent], "=for-nobody/"), (&[agent, (token, "task")], "=for-task/")];
+        for (variables, key) in cases {
+            let signed = upload_with(&mock, variables).await.unwrap().headers.remove("authorization").unwrap();
+            assert!(signed.contains(key), "{signed}");
+        }
+        let cases: [(&[_], _); 3] = [
+            (&[agent, (token, "wrong")], ["Denied", "AWS_CONTAINER_CREDENTIALS_FULL_URI"]),
+            (&[agent, ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "/nowhere")], ["Denied", "/nowhere"]),
+            (&[("OPTION_container_credentials_full_uri", &uri)], ["InvalidInput", "token_file"]),
+        ];
+        for (variables, words) in cases {
+            let printed = upload_with(&mock, variables).await.unwrap_err();
+            assert!(words.iter().all(|word| printed.contains(word)), "{printed}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn metadata_that_is_disabled_is_not_asked() {
+    deadline(async {
+        if is_child() {
+            return offload().await;
+        }
+        let (mock, metadata) = (aws(true).await, aws(true).await);
+        let disabled = [
+            ("AWS_EC2_METADATA_DISABLED", "True"),
+            ("AWS_METADATA_ENDPOINT", &*metadata.endpoint),
+            ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &metadata.endpoint),
+        ];
+        assert!(upload_with(&mock, &disabled).await.unwrap().headers["authorization"].contains("=of-default/"));
+        let printed = upload_with(&mock, &[&disabled[..], &NO_PROFILES].concat()).await.unwrap_err();
+        assert!(printed.contains("Denied") && printed.contains("AWS_EC2_METADATA_DISABLED"), "{printed}");
+        assert!(metadata.state.lock().requests.is_empty());
+    })
+    .await;
+}
+
+#[test]
+fn a_file_url_without_a_slash_is_refused() {
+    for url in ["file:data/payloads", "FILE:./payloads", "file:"] {
+        for builder in [PayloadStore::builder(url), PayloadStore::builder("/mnt/nas").known_as(url)] {
+            let error = builder.build().unwrap_err();
+            assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("file:///"), "{error}");
+        }
+    }
+    assert_eq!(PayloadStore::from_url("file:/data/payloads").unwrap().base_url(), "file:///data/payloads");
 }
 
 #[cfg(feature = "azure")]

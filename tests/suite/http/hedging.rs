@@ -1,4 +1,4 @@
-//! Late answers.
+//! Tail latency.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -68,6 +68,8 @@ async fn a_store_that_is_slow_for_everyone_is_not_asked_twice() {
         let mock = MockS3::start(move |_| Behaviour::Delay(2 * SECOND * u32::from(slow.load(SeqCst)))).await;
         let store = patient(&mock).build().unwrap();
         warm_up(&store).await;
+        // The day's note is written now, and not among the slow requests.
+        store.offload("slow", vec![1]).await.unwrap();
         let before = mock.count("PUT");
         is_slow.store(true, SeqCst);
         for _ in 0..2 {

@@ -1,9 +1,16 @@
-//! S3 at the level of HTTP: slow transfers, refusals and credentials.
+//! The cloud stores at the level of HTTP: slow transfers, refusals and credentials.
 
+mod aws_files;
+#[cfg(feature = "azure")]
+mod azure;
 mod credentials;
+#[cfg(feature = "gcs")]
+mod google;
 mod hedging;
+mod proxies;
 mod ranges;
 mod refusals;
+mod signatures;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +27,15 @@ const SECOND: Duration = Duration::from_secs(1);
 
 fn on_get(behaviour: fn() -> Behaviour) -> impl Fn(&Request) -> Behaviour {
     move |request| if request.method == "GET" { behaviour() } else { Behaviour::Serve }
+}
+
+#[cfg(any(feature = "azure", feature = "gcs"))]
+async fn may_keep_what_is_erased(store: &PayloadStore) -> bool {
+    let topic = Topic::embedded(1);
+    topic.fill(store, 0, [200]).await;
+    let cluster = kafka_claim_check::Cluster::connect(&topic.config(&[])).await.unwrap();
+    let erase = kafka_claim_check::operator::Erase::at(&topic.name, 0, 0).delete(true);
+    erase.run(&cluster, store).await.unwrap().is_versioned
 }
 
 fn impatient(mock: &MockS3) -> PayloadStoreBuilder {

@@ -3,6 +3,7 @@
 use futures::future::join_all;
 use kafka_claim_check::Cluster;
 use kafka_claim_check::cleanup::{Gc, Verify};
+use kafka_claim_check::operator::Erase;
 
 use super::*;
 use crate::support::mock_s3::once;
@@ -75,7 +76,7 @@ async fn with_garbage(
     let orphan = crate::cleanup::name(&named, Duration::from_secs(9 * 24 * 60 * 60));
     mock.state.lock().objects.insert(format!("/bucket/prefix/{orphan}"), vec![1]);
     let (cluster, collected) = (Cluster::connect(&topic.config(&[])).await.unwrap(), store.clone());
-    let gc = Gc::new(name).no_copies(true).settle(Duration::ZERO).delete(true);
+    let gc = Gc::new(name).adopt(true).settle(Duration::ZERO).delete(true);
     (topic, store, async move || Ok(gc.run(&cluster, &collected).await?.garbage.count))
 }
 
@@ -111,6 +112,42 @@ async fn one_denied_key_of_a_bulk_delete_is_a_denial() {
             error.kind() == ErrorKind::Denied && error.to_string().contains("AccessDenied: Under a hold"),
             "{error:?}"
         );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_denied_key_may_hold_a_space() {
+    deadline(async {
+        let (denied, topic) = (Arc::new(parking_lot::Mutex::new(String::new())), Topic::embedded(1));
+        let key = denied.clone();
+        let mock = MockS3::start(move |request| {
+            let error = format!("<Key>{}</Key><Code>AccessDenied</Code><Message>Under a hold</Message>", key.lock());
+            let refusal = Behaviour::Answer(200, "", format!("<DeleteResult><Error>{error}</Error></DeleteResult>"));
+            if request.query.contains_key("delete") { refusal } else { Behaviour::Serve }
+        })
+        .await;
+        let store = PayloadStore::builder("s3://bucket/my payloads").option("endpoint", &mock.endpoint);
+        let store = store.option("access_key_id", KEY_ID).option("secret_access_key", SECRET);
+        let store = store.retry_for(SECOND).build().unwrap();
+        topic.sibling("videos".into()).await.fill(&store, 0, [MIB]).await;
+        let object = mock.state.lock().objects.iter().find(|(_, bytes)| bytes.len() == MIB).unwrap().0.clone();
+        *denied.lock() = object.replace("/bucket/my%20", "my ");
+        let cluster = Cluster::connect(&topic.config(&[])).await.unwrap();
+        let error = Erase::at("videos", 0, 0).delete(true).run(&cluster, &store).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Denied && error.to_string().contains("Under a hold"), "{error:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_store_without_credentials_signs_no_link() {
+    deadline(async {
+        let mock = MockS3::start(|_| Behaviour::Serve).await;
+        let store = PayloadStore::builder("s3://bucket").option("endpoint", &mock.endpoint).retry_for(SECOND);
+        let store = store.option("metadata_endpoint", &mock.endpoint).option("skip_signature", "true").build().unwrap();
+        let error = store.link(&store.offload("videos", vec![1]).await.unwrap(), SECOND).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("credentials"), "{error:?}");
     })
     .await;
 }

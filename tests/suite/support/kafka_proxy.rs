@@ -1,4 +1,4 @@
-//! A proxy in front of the real broker, which lets a test tamper with one producer's requests.
+//! A proxy in front of the real broker, which lets a test tamper with requests and responses.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,17 +14,39 @@ const PRODUCE_API_KEY: [u8; 2] = [0, 0];
 /// Returns the proxy's address. `tamper` gets the first produce request, and says whether its connection still gets
 /// responses from then on.
 pub async fn start(tamper: impl Fn(&mut [u8]) -> bool + Send + Sync + 'static) -> String {
+    serve(tamper, |_| true).await
+}
+
+/// The broker refuses the first produce request, because the topic is misspelt. A new leader that does not yet know its
+/// partition answers the same.
+pub async fn refusing_the_first_batch(topic: &str) -> String {
+    let topic = topic.to_owned();
+    start(move |request| replace(request, topic.as_bytes(), topic.to_uppercase().as_bytes())).await
+}
+
+/// Each connection's first fetch from a log of this many records finds it empty, as it may at a new leader.
+pub async fn ending_early(records: i64) -> String {
+    // The high watermark, the last stable offset and the log start offset.
+    let offsets = [records, records, 0].map(i64::to_be_bytes).concat();
+    serve(|_| true, move |response| replace(response, &offsets, &[0; 24])).await
+}
+
+/// `rewrite` gets each connection's responses until it returns true.
+async fn serve(
+    tamper: impl Fn(&mut [u8]) -> bool + Send + Sync + 'static,
+    rewrite: impl Fn(&mut [u8]) -> bool + Send + Sync + 'static,
+) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    let shared = Arc::new((tamper, AtomicBool::new(true)));
+    let shared = Arc::new((tamper, rewrite, AtomicBool::new(true)));
     tokio::spawn(async move {
         loop {
             let (mut client, shared) = (listener.accept().await.unwrap().0, shared.clone());
             tokio::spawn(async move {
-                let (tamper, is_first) = &*shared;
+                let (tamper, rewrite, is_first) = &*shared;
                 let mut broker = TcpStream::connect(BROKER).await.unwrap();
                 let ((from_client, to_client), (from_broker, to_broker)) = (client.split(), broker.split());
-                let gets_responses = AtomicBool::new(true);
+                let (gets_responses, is_rewritten) = (AtomicBool::new(true), AtomicBool::new(false));
                 let requests = pass_frames(from_client, to_broker, |request| {
                     if request.starts_with(&PRODUCE_API_KEY) && is_first.swap(false, Ordering::Relaxed) {
                         gets_responses.store(tamper(request), Ordering::Relaxed);
@@ -34,6 +56,9 @@ pub async fn start(tamper: impl Fn(&mut [u8]) -> bool + Send + Sync + 'static) -
                 let responses = pass_frames(from_broker, to_client, |response| {
                     // The broker advertises its own port, and the client must come back to the proxy's.
                     replace(response, &host_and_port(9092), &host_and_port(address.port()));
+                    if !is_rewritten.load(Ordering::Relaxed) {
+                        is_rewritten.store(rewrite(response), Ordering::Relaxed);
+                    }
                     gets_responses.load(Ordering::Relaxed)
                 });
                 tokio::try_join!(requests, responses)
@@ -43,11 +68,9 @@ pub async fn start(tamper: impl Fn(&mut [u8]) -> bool + Send + Sync + 'static) -
     address.to_string()
 }
 
-/// Replaces the first `old`, if there is one, with bytes of the same length.
-pub fn replace(bytes: &mut [u8], old: &[u8], new: &[u8]) {
-    if let Some(start) = memchr::memmem::find(bytes, old) {
-        bytes[start..start + old.len()].copy_from_slice(new);
-    }
+/// Replaces the first `old` with bytes of the same length. Returns whether there was one.
+fn replace(bytes: &mut [u8], old: &[u8], new: &[u8]) -> bool {
+    memchr::memmem::find(bytes, old).inspect(|start| bytes[*start..][..old.len()].copy_from_slice(new)).is_some()
 }
 
 fn host_and_port(port: u16) -> Vec<u8> {

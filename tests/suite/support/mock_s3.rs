@@ -13,11 +13,14 @@ use tokio::time::sleep;
 
 pub const KEY_ID: &str = "mock-key-id";
 pub const SECRET: &str = "mock-secret-key";
+/// Azure's and Google's clients require this header.
+const MODIFIED: &str = "last-modified: Thu, 01 Jan 2026 00:00:00 GMT\r\n";
 
 #[derive(Debug, Clone)]
 pub struct Request {
     pub method: String,
     pub path: String,
+    /// Also holds the fields of a form.
     pub query: HashMap<String, String>,
     pub headers: HashMap<String, String>,
 }
@@ -46,6 +49,8 @@ pub enum Behaviour {
     Trickle(Duration),
     /// Sends the body up to this offset of the object, and then nothing.
     StallAt(usize),
+    /// Serves the request like a proxy that sends chunks and no Content-Length.
+    Chunked,
 }
 
 #[derive(Default)]
@@ -96,6 +101,10 @@ impl MockS3 {
 
     async fn serve(self, mut socket: BufReader<TcpStream>) -> Option<()> {
         let (request, body) = read_request(&mut socket).await?;
+        // Tests count and spoil the requests for payloads.
+        if request.path.ends_with("/_writer.unknown") {
+            return socket.write_all(b"HTTP/1.1 200 X\r\nconnection: close\r\netag: 1\r\n\r\n").await.ok();
+        }
         let behaviour = (self.behave)(&request);
         {
             let state = &mut *self.state.lock();
@@ -120,10 +129,11 @@ impl MockS3 {
             return None;
         }
 
-        let head = format!(
-            "HTTP/1.1 {status} X\r\nconnection: close\r\n{etag}content-length: {}\r\n{headers}\r\n",
-            body.len()
-        );
+        let framing = match behaviour {
+            Behaviour::Chunked => "transfer-encoding: chunked".into(),
+            _ => format!("content-length: {}", body.len()),
+        };
+        let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{MODIFIED}{etag}{framing}\r\n{headers}\r\n");
         socket.write_all(head.as_bytes()).await.ok()?;
         match behaviour {
             Behaviour::Trickle(pause) => {
@@ -136,6 +146,13 @@ impl MockS3 {
             Behaviour::StallAt(offset) => {
                 socket.write_all(&body[..offset.saturating_sub(start).min(body.len())]).await.ok()?;
                 std::future::pending().await
+            }
+            Behaviour::Chunked => {
+                for piece in body.chunks(64 << 10).chain([&[][..]]) {
+                    let size = format!("{:x}\r\n", piece.len());
+                    socket.write_all(&[size.as_bytes(), piece, b"\r\n"].concat()).await.ok()?;
+                }
+                Some(())
             }
             _ => socket.write_all(&body).await.ok(),
         }
@@ -247,5 +264,9 @@ async fn read_request(socket: &mut BufReader<TcpStream>) -> Option<(Request, Vec
     let headers: HashMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
     let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     socket.read_exact(&mut body).await.ok()?;
-    Some((Request { method, path: url.path().into(), query: url.query_pairs().into_owned().collect(), headers }, body))
+    let mut query: HashMap<_, _> = url.query_pairs().into_owned().collect();
+    if headers.get("content-type").is_some_and(|kind| kind == "application/x-www-form-urlencoded") {
+        query.extend(url::form_urlencoded::parse(&body).into_owned());
+    }
+    Some((Request { method, path: url.path().into(), query, headers }, body))
 }

@@ -4,6 +4,8 @@ pub mod brokers;
 pub mod clients;
 pub mod faulty;
 pub mod fetched;
+#[cfg(feature = "cli")]
+pub mod gateway;
 pub mod kafka;
 pub mod kafka_proxy;
 #[cfg(feature = "s3")]

@@ -95,6 +95,13 @@ impl Place {
         self.builder().build().unwrap()
     }
 
+    /// The same store, as the command's arguments.
+    #[cfg(feature = "cli")]
+    pub fn arguments(&self) -> String {
+        let options = self.options.iter().map(|(name, value)| format!(" --store-option {name}={value}"));
+        format!("--store {}{}", self.url, String::from_iter(options))
+    }
+
     /// Every file but the writers' notes.
     pub async fn objects(&self) -> Vec<ObjectMeta> {
         self.files().await.into_iter().filter(|file| !is_writer_note(&file.location)).collect()

@@ -20,6 +20,8 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from ._metadata import ClusterMetadata
+from ._metrics import metrics
 from ._native import Message, Reference
 from ._producer import Producer
 from ._store import PayloadStore
@@ -41,6 +43,7 @@ __all__ = [
     "AbortedError",
     "ClaimCheckError",
     "ClosedError",
+    "ClusterMetadata",
     "Consumer",
     "CorruptError",
     "Delivered",
@@ -63,4 +66,5 @@ __all__ = [
     "TopicPartition",
     "UnavailableError",
     "UnsupportedError",
+    "metrics",
 ]

@@ -9,10 +9,12 @@ import asyncio
 import inspect
 import itertools
 import weakref
+from collections.abc import AsyncIterable
 from typing import Any
 
 from . import _native
 from ._blocking import CHUNK_SIZE
+from ._types import Data, to_bytes
 
 
 class _Wakeups:
@@ -50,6 +52,22 @@ async def run(operation: _native.Operation, source: Any = None) -> Any:
     finally:
         wakeups.waiting.pop(token, None)
         operation.cancel()
+
+
+class Chunks:
+    """Reads an async iterable as `run` reads a file."""
+
+    def __init__(self, chunks: AsyncIterable[Data]) -> None:
+        self._chunks = aiter(chunks)
+
+    async def read(self, size: int) -> bytes:
+        try:
+            # An empty chunk would end the payload.
+            while not (chunk := to_bytes(await anext(self._chunks))):
+                pass
+        except StopAsyncIteration:
+            return b""
+        return chunk
 
 
 class Reader:

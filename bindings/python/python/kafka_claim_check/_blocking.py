@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import selectors
 from typing import Any
 
 from . import _native
@@ -11,16 +12,31 @@ from ._types import Readable
 CHUNK_SIZE = 1 << 20
 
 
+def is_green() -> bool:
+    """Returns whether gevent or eventlet has patched the process, so that a native wait would stop every greenlet."""
+    return selectors.DefaultSelector.__module__ != "selectors"
+
+
 def run(operation: _native.Operation, source: Readable | None = None) -> Any:
     """An exception, such as Ctrl-C's, cancels the operation."""
+    wait = _wait_by_selector if is_green() else _native.Operation.wait
     try:
-        operation.wait()
+        wait(operation)
         while source is not None and operation.wants_chunk():
             operation.feed(source.read(CHUNK_SIZE))
-            operation.wait()
+            wait(operation)
         return operation.result()
     finally:
         operation.cancel()
+
+
+def _wait_by_selector(operation: _native.Operation) -> None:
+    notifier = _native.Notifier()
+    with selectors.DefaultSelector() as selector:
+        selector.register(notifier, selectors.EVENT_READ)
+        while not operation.poll(notifier, 0):
+            selector.select()
+            notifier.take()
 
 
 class _RawReader(io.RawIOBase):

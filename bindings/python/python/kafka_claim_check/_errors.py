@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._native import Unresolved
 
+_FATAL = -150
+
 
 class ClaimCheckError(Exception):
     """Any failure of this package. The message names the cause, and holds no secret."""
 
-    topic: str | None = None
+    topic: builtins.str | None = None
     partition: int | None = None
     offset: int | None = None
     record: Unresolved | None = None
@@ -22,8 +25,20 @@ class ClaimCheckError(Exception):
     """Whether the open transaction can only be aborted now."""
     may_have_been_sent: bool = False
     """Whether the broker may have the record, although its send has failed."""
+    _code: int | None = None
 
-    def __reduce__(self) -> tuple[type[ClaimCheckError], tuple[object, ...], dict[str, object]]:
+    def code(self) -> int | None:
+        """librdkafka's code, if its error is the cause. confluent-kafka's `KafkaError` has the constants."""
+        return self._code
+
+    def fatal(self) -> bool:
+        """Whether the Kafka client can no longer be used."""
+        return self._code == _FATAL
+
+    def str(self) -> builtins.str:
+        return builtins.str(self)
+
+    def __reduce__(self) -> tuple[type[ClaimCheckError], tuple[object, ...], dict[builtins.str, object]]:
         # The native record cannot be pickled.
         return type(self), self.args, {**vars(self), "record": None}
 

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
-import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from . import _native
 from ._background import Background
 from ._blocking import run
-from ._delivery import Delivery
-from ._errors import ClosedError, KafkaError, UnavailableError
+from ._client import BlockingClient, Client
+from ._config import Config
+from ._delivery import Delivery, Reporter
+from ._errors import ClosedError
 from ._store import BaseStore
-from ._types import (
-    Config,
-    Data,
-    Delivered,
-    Headers,
-    TopicPartition,
-    Value,
-    to_bytes,
-    to_header_list,
-    to_properties,
-    to_tuples,
-)
+from ._types import Data, Delivered, Headers, TopicPartition, Value, to_bytes, to_header_list, to_tuples
 
-OnDelivery = Callable[[BaseException | None, Delivered | None], object]
+OnDelivery = Callable[[BaseException | None, Delivered], object]
 
 
-def forwarded(value: Value) -> Value:
-    """Replaces a `Message` with its reference if it has one, and otherwise with a reader of its payload."""
-    return (value.reference() or value.reader()) if isinstance(value, _native.Message) else value
+def prepared(value: Value) -> Value:
+    """Returns bytes, a path, a reference, a file object or None.
+
+    A `Message` becomes its reference if it has one, and otherwise a reader of its payload.
+    """
+    if isinstance(value, _native.Message):
+        return value.reference() or value.reader()
+    # A memory map has `read`, but it is a buffer: all of it is sent, wherever its position is.
+    is_file = hasattr(value, "read") and not isinstance(value, mmap.mmap)
+    return value if is_file or isinstance(value, os.PathLike | _native.Reference) else to_bytes(value)
+
+
+def is_success(error: BaseException | None) -> bool:
+    """Returns whether a `with` block has ended well. Otherwise its own exception matters more than the producer's."""
+    return error is None or (isinstance(error, SystemExit) and not error.code)
 
 
 class _Closed:
@@ -42,20 +45,42 @@ class _Closed:
         raise ClosedError("the producer has been closed")
 
 
-class BaseProducer:
+class BaseProducer(Client):
     def __init__(
-        self, config: Config, store: BaseStore, *, threshold: int | None = None, memory_budget: int | None = None
+        self,
+        config: Config,
+        store: BaseStore,
+        *,
+        threshold: int | None = None,
+        memory_budget: int | None = None,
+        order: Literal["per_topic", "per_key"] = "per_topic",
+        never_offload: Iterable[str] = (),
     ) -> None:
         """`config` has librdkafka's properties.
 
         A payload is offloaded if it is longer than `threshold`, or its record would not fit `message.max.bytes`.
         `memory_budget` limits the bytes of the payloads that are being uploaded, and is 256 MiB by default.
+        With `order="per_key"`, a record waits only for the uploads with its key or its explicit partition.
+        A record for a topic in `never_offload` is sent inline, or refused.
         """
-        self._native = _native.Producer(to_properties(config), store._connect(), threshold, memory_budget)
+        if order not in ("per_topic", "per_key"):
+            raise ValueError(f'order is "per_topic" or "per_key", not {order!r}')
+        if isinstance(never_offload, str):
+            raise TypeError("never_offload takes a list of topics, not one string")
+        options = {
+            "threshold": threshold,
+            "memory_budget": memory_budget,
+            "per_key": order == "per_key",
+            "never_offload": list(never_offload),
+        }
+        super().__init__(
+            config, lambda properties, callbacks: _native.Producer(properties, store._connect(), callbacks, options)
+        )
+        self._start()
 
     def __len__(self) -> int:
         """How many records are not yet delivered, uploads included."""
-        return self._native.in_flight_count()
+        return int(self._native.in_flight_count())
 
     def __bool__(self) -> bool:
         return True
@@ -64,33 +89,52 @@ class BaseProducer:
         """Begins a transaction."""
         self._native.begin_transaction()
 
-    def _start(
+    def _start(self) -> None:
+        """Sets up what follows the deliveries."""
+        raise NotImplementedError
+
+    def _accept(
         self, topic: str, value: Value, key: Data | None, partition: int, timestamp: int, headers: Headers
-    ) -> tuple[bool, _native.Operation]:
-        if value is not None and not isinstance(value, bytes | os.PathLike | _native.Reference):
-            # A memory map has `read`, but it is a buffer: all of it is sent, wherever its position is.
-            is_stream = hasattr(value, "read") and not isinstance(value, mmap.mmap)
-            value = True if is_stream else to_bytes(value)
-        return self._native.produce(topic, value, to_bytes(key), partition, timestamp, to_header_list(headers))
+    ) -> Any:
+        """Takes a `prepared` value. Returns a `Sent`, or an operation that reads the value and then returns one."""
+        is_file = hasattr(value, "read") and not isinstance(value, os.PathLike)
+        return self._native.produce(
+            topic, is_file or value, to_bytes(key), partition, timestamp, to_header_list(headers)
+        )
+
+    def _raise_callback_error(self, native: Any) -> None:
+        native.raise_callback_error()
 
     def _is_open(self) -> bool:
         return isinstance(self._native, _native.Producer)
 
     def _release(self) -> None:
-        vars(self)["_native"] = _Closed()
+        self._ended.set()
+        self._native = _Closed()
+
+    def _finish(self, should_raise: bool) -> None:
+        """Frees the client after the last flush, and raises what nobody has been shown. All of it has been logged."""
+        native = self._native
+        if isinstance(native, _Closed):
+            return
+        self._release()
+        Background.get().forward_log()
+        if should_raise:
+            self._raise_callback_error(native)
+            if unseen := native.take_unseen():
+                error, count = unseen
+                error.add_note(f"No future or callback has shown this. Records that failed unseen: {count}")
+                raise error
 
 
-class Producer(BaseProducer):
+class Producer(BaseProducer, BlockingClient):
     """Sends payloads of any size. Uploads run concurrently, and each topic gets its records in order.
 
     It is thread-safe.
     """
 
-    def __init__(
-        self, config: Config, store: BaseStore, *, threshold: int | None = None, memory_budget: int | None = None
-    ) -> None:
-        super().__init__(config, store, threshold=threshold, memory_budget=memory_budget)
-        self._watched: set[Delivery] = set()
+    def _start(self) -> None:
+        self._reporter = Reporter()
 
     def produce(
         self,
@@ -107,38 +151,58 @@ class Producer(BaseProducer):
         """Queues a record, waiting only if the memory budget is full. A path or file is read to its end first.
 
         The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to forward.
-        `on_delivery`, or `callback`, gets the error and the result on a background thread, where it must not block.
+        `on_delivery`, or `callback`, gets the error and the record on this producer's own thread.
         """
         if type(value) is bytes and headers is None and (key is None or type(key) is bytes):
-            is_accepted, operation = self._native.produce(topic, value, key, partition, timestamp, ())
+            sent = self._native.produce(topic, value, key, partition, timestamp, ())
         else:
-            value = forwarded(value)
-            is_accepted, operation = self._start(topic, value, key, partition, timestamp, headers)
-        delivery = Delivery(operation if is_accepted else run(operation, value), self._watched)  # type: ignore[arg-type]
+            value, key, headers = prepared(value), to_bytes(key), to_header_list(headers)
+            sent = self._accept(topic, value, key, partition, timestamp, headers)
+        delivery = Delivery(sent if type(sent) is _native.Sent else run(sent, value), topic, self._reporter)  # type: ignore[arg-type]
+        self._reporter.note_send()
         if report := on_delivery or callback:
-            delivery.add_done_callback(
-                lambda done: report(done.exception(), None if done.exception() else done.result())
-            )
+            parts = {"_key": key, "_value": value if isinstance(value, bytes) else None, "_headers": headers or None}
+            delivery._start(False, self._reporter.calling(report, parts))
         return delivery
 
+    def produce_batch(
+        self,
+        topic: str,
+        messages: Iterable[Mapping[str, Any]],
+        partition: int = -1,
+        *,
+        on_delivery: OnDelivery | None = None,
+        callback: OnDelivery | None = None,
+    ) -> int:
+        """Produces each mapping of `produce`'s arguments, and returns how many there were."""
+        defaults = {"partition": partition, "callback": on_delivery or callback}
+        return len([self.produce(topic, **{**defaults, **message}) for message in messages])
+
     def poll(self, timeout: float | None = None) -> int:
-        """Does nothing: deliveries are reported without it. It is here for code written for confluent-kafka."""
+        """Raises a callback's exception, if there is one. Deliveries are reported without it, so it returns 0 at once."""
+        self._raise_callback_error(self._native)
         return 0
 
     def flush(self, timeout: float | None = None) -> int:
-        """Waits until every record is delivered or has failed. On a timeout, returns how many are left.
+        """Waits until every record is delivered or has failed, including those that delivery callbacks send.
 
-        A record's failure is raised by its future, not by this call.
+        On a timeout, it returns how many are left. It raises a callback's exception, but not a record's failure.
         """
-        watched = list(self._watched)
-        try:
-            run(self._native.flush(timeout))
-        except (UnavailableError, KafkaError):
-            return len(self)
-        # Wait until the background thread has run the delivery callbacks.
-        while threading.current_thread() is not Background.get().thread and not self._watched.isdisjoint(watched):
-            time.sleep(0.001)
-        return 0
+        native = self._native
+        left = self._settle(timeout)
+        Background.get().forward_log()
+        self._raise_callback_error(native)
+        return left
+
+    def _settle(self, timeout: float | None) -> int:
+        native, reporter = self._native, self._reporter
+        deadline = math.inf if timeout is None or timeout < 0 else time.monotonic() + timeout
+        while True:
+            sends = reporter.sends_in_callbacks
+            if not run(native.flush(None if deadline == math.inf else max(0, deadline - time.monotonic()))):
+                return max(1, int(native.in_flight_count()))
+            if (left := reporter.wait(deadline)) or sends == reporter.sends_in_callbacks:
+                return left
 
     def init_transactions(self, timeout: float | None = None) -> None:
         """Initializes transactions for a producer that has a `transactional.id`."""
@@ -158,15 +222,23 @@ class Producer(BaseProducer):
         """Cancels the records that have not been sent, and aborts the transaction."""
         run(self._native.abort_transaction(timeout))
 
-    def close(self) -> None:
-        """Flushes, and frees the client."""
-        if self._is_open():
-            self.flush()
-            self._release()
+    def close(self) -> bool:
+        """Flushes, and frees the client. It raises a record's failure that no future or callback has shown."""
+        self._close(should_raise=True)
+        return True
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         # After Ctrl-C nobody wants to wait for a store that is down.
-        self._release() if kind is KeyboardInterrupt else self.close()
+        self._release() if kind is KeyboardInterrupt else self._close(should_raise=is_success(error))
+
+    def _raise_callback_error(self, native: Any) -> None:
+        self._reporter.raise_callback_error()
+        native.raise_callback_error()
+
+    def _close(self, should_raise: bool) -> None:
+        if self._is_open():
+            self._settle(None)
+            self._finish(should_raise)

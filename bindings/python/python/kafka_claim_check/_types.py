@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 from ._errors import ClaimCheckError
@@ -26,16 +27,28 @@ Value: TypeAlias = Data | os.PathLike[str] | Readable | Message | Reference | No
 HeaderList: TypeAlias = list[tuple[str, bytes | None]]
 Headers: TypeAlias = Mapping[str, Data | None] | Iterable[tuple[str, Data | None]] | None
 Body: TypeAlias = tuple[bytes | None, HeaderList]
-Config: TypeAlias = Mapping[str, str | int | float | bool | os.PathLike[str] | None]
+Partitions: TypeAlias = list[tuple[str, int, int, str | None]]
+
+# The codes of a buffer's format for an object or a pointer. A field's name is between colons.
+_FIELD_NAME, _ADDRESS = re.compile(":[^:]*:"), re.compile("[OPXz&]|Z(?![efdg])")
 
 
-@dataclass
+@dataclass(order=True, unsafe_hash=True)
 class TopicPartition:
-    """A partition, and perhaps an offset in it. confluent-kafka's class of this name is accepted too."""
+    """A partition, and perhaps an offset in it. confluent-kafka's class of this name is accepted too.
+
+    As there, only the topic and the partition are compared.
+    """
 
     topic: str
     partition: int = -1
-    offset: int = OFFSET_INVALID
+    offset: int = field(default=OFFSET_INVALID, compare=False)
+    metadata: str | None = field(default=None, compare=False)
+    """Text that is committed with the offset."""
+    leader_epoch: int | None = field(default=None, compare=False)
+    """It is neither used nor set."""
+    error: None = field(default=None, init=False, compare=False, repr=False)
+    """Always None, since errors are raised."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,30 +68,60 @@ class PartitionHealth:
     """Why it is blocked."""
 
 
+@dataclass(repr=False, eq=False)
 class Delivered:
-    """The topic, partition and offset of a delivered record."""
+    """A record that has been sent. Only `on_delivery` is given its key, value and headers, and one that has failed."""
 
-    def __init__(self, topic: str, partition: int, offset: int) -> None:
-        self._place = (topic, partition, offset)
+    _topic: str
+    _partition: int | None
+    _offset: int | None = None
+    _timestamp: tuple[int, int] = (0, -1)
+    _error: BaseException | None = None
+    _key: bytes | None = None
+    _value: bytes | None = None
+    _headers: HeaderList | None = None
 
     def topic(self) -> str:
-        return self._place[0]
+        return self._topic
 
-    def partition(self) -> int:
-        return self._place[1]
+    def partition(self) -> int | None:
+        """It is None for a failed record that was sent without one."""
+        return self._partition
 
-    def offset(self) -> int:
-        return self._place[2]
+    def offset(self) -> int | None:
+        """It is None for a failed record."""
+        return self._offset
+
+    def timestamp(self) -> tuple[int, int]:
+        return self._timestamp
+
+    def error(self) -> BaseException | None:
+        return self._error
+
+    def key(self) -> bytes | None:
+        return self._key
+
+    def value(self) -> bytes | None:
+        """It is None unless the payload was in memory."""
+        return self._value
+
+    def headers(self) -> HeaderList | None:
+        return self._headers
 
     def __repr__(self) -> str:
-        return f"Delivered{self._place}"
+        return f"Delivered{(self._topic, self._partition, self._offset)}"
 
 
 def to_bytes(data: Data | None) -> bytes | None:
     """A buffer is copied, so that a later change to it does not reach the record."""
     if data is None or isinstance(data, bytes):
         return data
-    return data.encode() if isinstance(data, str) else memoryview(data).tobytes()
+    if isinstance(data, str):
+        return data.encode()
+    view = memoryview(data)
+    if _ADDRESS.search(_FIELD_NAME.sub("", view.format)):
+        raise TypeError(f"this {type(data).__name__} holds the addresses of objects, and not their data: serialize it")
+    return view.tobytes()
 
 
 def to_header_list(headers: Headers) -> HeaderList:
@@ -86,20 +129,9 @@ def to_header_list(headers: Headers) -> HeaderList:
     return [(name, to_bytes(value)) for name, value in pairs]
 
 
-def to_properties(config: Config) -> dict[str, str]:
-    for name, value in config.items():
-        if callable(value):
-            raise TypeError(f"the setting {name!r} is a callback, and only librdkafka's own properties are supported")
-    return {
-        name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in config.items()
-        if value is not None
-    }
+def to_tuples(partitions: Iterable[TopicPartition]) -> Partitions:
+    return [(it.topic, it.partition, it.offset, it.metadata) for it in partitions]
 
 
-def to_tuples(partitions: Iterable[TopicPartition]) -> list[tuple[str, int, int]]:
-    return [(partition.topic, partition.partition, partition.offset) for partition in partitions]
-
-
-def from_tuples(partitions: Iterable[tuple[str, int, int]]) -> list[TopicPartition]:
+def from_tuples(partitions: Partitions) -> list[TopicPartition]:
     return [TopicPartition(*partition) for partition in partitions]

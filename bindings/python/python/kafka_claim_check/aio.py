@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator
 from typing import Any, Self
 
 from . import _native
-from ._awaiting import Reader, run
-from ._consumer import BaseConsumer
-from ._errors import ClaimCheckError, ClosedError, KafkaError, UnavailableError
+from ._awaiting import Chunks, Reader, run
+from ._client import AsyncClient
+from ._consumer import BaseConsumer, committed_by
+from ._errors import ClaimCheckError, ClosedError
 from ._native import Message
-from ._producer import BaseProducer, forwarded
+from ._producer import BaseProducer, is_success, prepared
 from ._store import BaseStore, Records
 from ._types import Body, Data, Delivered, Headers, TopicPartition, Value, from_tuples, to_tuples
 
@@ -32,12 +33,12 @@ class PayloadStore(BaseStore):
 
     async def check_in(self, topic: str, value: Data | None, headers: Headers = None) -> Body:
         """Returns the value and headers to send: unchanged if they fit, and otherwise a reference and its header."""
-        body: Body = await run(self._batch(topic, [(value, headers)]).next())
+        body: Body = await anext(self.check_in_all(topic, [(value, headers)]))
         return body
 
     async def check_out(self, value: Data | None, headers: Headers = None) -> Body:
         """Returns the value and headers as they were before `check_in`."""
-        body: Body = await run(self._batch(None, [(value, headers)]).next())
+        body: Body = await anext(self.check_out_all([(value, headers)]))
         return body
 
     def check_in_all(self, topic: str, records: Records, *, return_exceptions: bool = False) -> AsyncIterator[Any]:
@@ -45,38 +46,81 @@ class PayloadStore(BaseStore):
 
         With `return_exceptions`, a failed record's exception is returned in its place, and the others continue.
         """
-        return _Results(self._batch(topic, records), return_exceptions)
+        return _Results(self._batches(topic, records), return_exceptions)
 
     def check_out_all(self, records: Records, *, return_exceptions: bool = False) -> AsyncIterator[Any]:
         """The inverse of `check_in_all`. Process the whole batch before you poll again."""
-        return _Results(self._batch(None, records), return_exceptions)
+        return _Results(self._batches(None, records), return_exceptions)
 
 
 class _Results(AsyncIterator[Any]):
     """The results of a batch. It is not a generator, because a cancelled `await` would end one."""
 
-    def __init__(self, batch: _native.Batch, return_exceptions: bool) -> None:
-        self._batch, self._return_exceptions = batch, return_exceptions
+    def __init__(self, batches: Iterator[_native.Batch], return_exceptions: bool) -> None:
+        self._batches, self._return_exceptions = batches, return_exceptions
+        self._batch: _native.Batch | None = None
 
     async def __anext__(self) -> Any:
+        while batch := self._batch or next(self._batches, None):
+            # An error here is no record's, as after a fork.
+            self._batch, operation = batch, batch.next()
+            try:
+                if (result := await run(operation)) is not None:
+                    return result
+            except ClaimCheckError as error:
+                if self._return_exceptions:
+                    return error
+                raise
+            self._batch = None
+        raise StopAsyncIteration
+
+
+class _Delivery(asyncio.Future[Delivered]):
+    """It tells the ledger when the program has been shown the outcome."""
+
+    def __init__(self, sent: _native.Sent) -> None:
+        super().__init__()
+        self._sent = sent
+
+    async def follow(self, topic: str) -> None:
         try:
-            result = await run(self._batch.next())
+            place = await run(self._sent.outcome())
         except ClaimCheckError as error:
-            if self._return_exceptions:
-                return error
+            if not self.cancelled():
+                self.set_exception(error)
+                # The failure has been logged, so asyncio need not log it too.
+                super().exception()
+        else:
+            if not self.cancelled():
+                self.set_result(Delivered(topic, *place))
+
+    def exception(self) -> BaseException | None:
+        failure = super().exception()
+        self._sent.mark_seen()
+        return failure
+
+    def result(self) -> Delivered:
+        self.exception()
+        return super().result()
+
+    def __await__(self) -> Generator[Any, None, Delivered]:
+        try:
+            return (yield from super().__await__())
+        except ClaimCheckError:
+            self._sent.mark_seen()
             raise
-        if result is None:
-            raise StopAsyncIteration
-        return result
 
 
-class Producer(BaseProducer):
+class Producer(BaseProducer, AsyncClient):
     """Sends payloads of any size. Uploads run concurrently, and each topic gets its records in order."""
+
+    def _start(self) -> None:
+        self._following: set[asyncio.Task[None]] = set()
 
     async def produce(
         self,
         topic: str,
-        value: Value = None,
+        value: Value | AsyncIterable[Data] = None,
         key: Data | None = None,
         partition: int = -1,
         *,
@@ -85,24 +129,29 @@ class Producer(BaseProducer):
     ) -> asyncio.Future[Delivered]:
         """Queues a record, waiting only if the memory budget is full. Returns a future of the broker's answer.
 
-        The value may be bytes, text, any buffer, a path, a binary file object, or a `Message` to forward.
+        The value may be bytes, text, any buffer, a path, a binary file object, an async iterable of chunks, or a
+        `Message` to forward.
         If this call is cancelled before it returns, the record is not sent.
         """
-
-        async def delivered(delivery: _native.Operation) -> Delivered:
-            return Delivered(*await run(delivery))
-
-        value = forwarded(value)
-        is_accepted, operation = self._start(topic, value, key, partition, timestamp, headers)
-        return asyncio.ensure_future(delivered(operation if is_accepted else await run(operation, value)))
+        self._callbacks.loop = asyncio.get_running_loop()
+        is_chunks = isinstance(value, AsyncIterable) and not hasattr(value, "read")
+        source = Chunks(value) if is_chunks else prepared(value)  # type: ignore[arg-type]
+        sent = self._accept(topic, source, key, partition, timestamp, headers)
+        delivery = _Delivery(sent if type(sent) is _native.Sent else await run(sent, source))
+        task = asyncio.create_task(delivery.follow(topic))
+        self._following.add(task)
+        task.add_done_callback(self._following.discard)
+        return delivery
 
     async def flush(self, timeout: float | None = None) -> int:
-        """Waits until every record is delivered or has failed. On a timeout, returns how many are left."""
-        try:
-            await run(self._native.flush(timeout))
-        except (UnavailableError, KafkaError):
-            return len(self)
-        return 0
+        """Waits until every record is delivered or has failed. On a timeout, returns how many are left.
+
+        It raises a callback's exception, but not a record's failure.
+        """
+        native = self._native
+        left = 0 if await run(native.flush(timeout)) else max(1, native.in_flight_count())
+        native.raise_callback_error()
+        return left
 
     async def init_transactions(self, timeout: float | None = None) -> None:
         """Initializes transactions for a producer that has a `transactional.id`."""
@@ -123,20 +172,31 @@ class Producer(BaseProducer):
         await run(self._native.abort_transaction(timeout))
 
     async def close(self) -> None:
-        """Flushes, and frees the client."""
-        if self._is_open():
-            await self.flush()
-            self._release()
+        """Flushes, and frees the client. It raises a record's failure that no future has shown."""
+        await self._close(should_raise=True)
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         # Ctrl-C cancels the main task, and nobody then wants to wait for a store that is down.
-        self._release() if kind in (asyncio.CancelledError, KeyboardInterrupt) else await self.close()
+        if kind in (asyncio.CancelledError, KeyboardInterrupt):
+            self._release()
+        else:
+            await self._close(should_raise=is_success(error))
+
+    async def _close(self, should_raise: bool) -> None:
+        loop = asyncio.get_running_loop()
+        while self._is_open():
+            await run(self._native.flush(None))
+            following = [task for task in self._following if task.get_loop() is loop]
+            if not following:
+                return self._finish(should_raise)
+            # Whoever awaits these futures sees their outcomes, and may send more.
+            await asyncio.wait(following)
 
 
-class Consumer(BaseConsumer):
+class Consumer(BaseConsumer, AsyncClient):
     """Consumes records and resolves their references.
 
     Handlers may still be running at the next poll, so by default only `Message.ack` marks a record done.
@@ -147,15 +207,17 @@ class Consumer(BaseConsumer):
 
         A record that cannot be resolved raises an error, and blocks its partition until it resolves or you `skip` it.
         """
-        return next(iter(await self.consume(1, timeout)), None)
+        messages = await self.consume(1, timeout)
+        return messages[0] if messages else None
 
     async def consume(self, num_messages: int = 1, timeout: float | None = None) -> list[Message]:
         """Waits for one record, and returns it with any others that are ready."""
         # Records may always be ready, and other tasks need the loop too.
         await asyncio.sleep(0)
-        self._raise_callback_error()
-        messages: list[Message] = await run(self._native.recv_many(num_messages, timeout, True))
-        return messages
+        self._callbacks.loop = asyncio.get_running_loop()
+        if not self._undelivered:
+            await run(self._native.recv_many(num_messages, timeout, True, self._undelivered))
+        return self._take_undelivered(num_messages)
 
     async def commit(
         self,
@@ -163,9 +225,16 @@ class Consumer(BaseConsumer):
         *,
         offsets: Iterable[TopicPartition] | None = None,
         asynchronous: bool = True,
-    ) -> None:
-        """Commits up to and including `message`, or `offsets`. With neither, it commits the records that are done."""
-        await run(self._commit(message, offsets, asynchronous))
+    ) -> list[TopicPartition] | None:
+        """Commits up to and including `message`, or `offsets`. With neither, it commits the records that are done.
+
+        Unless it is `asynchronous`, it returns the committed offsets, which are none if there was nothing new.
+        """
+        offsets = None if offsets is None else list(offsets)
+        has_committed = await run(self._commit(message, offsets, asynchronous))
+        if asynchronous or not has_committed:
+            return None if asynchronous else []
+        return committed_by(message, offsets) or await self.committed(self.assignment())
 
     async def committed(
         self, partitions: Iterable[TopicPartition], timeout: float | None = None
@@ -186,7 +255,13 @@ class Consumer(BaseConsumer):
 
     async def close(self) -> None:
         """Commits the records that are done, and leaves the group. It marks nothing done."""
-        await run(self._native.close())
+        self._callbacks.loop = asyncio.get_running_loop()
+        try:
+            await run(self._native.close())
+        finally:
+            self._ended.set()
+            self._undelivered.clear()
+        self._native.raise_callback_error()
 
     def __aiter__(self) -> Self:
         return self

@@ -1,21 +1,39 @@
 //! A store, and the threads that its transfers run on.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
-use kafka_claim_check::{PayloadStore, PayloadStoreBuilder};
+use kafka_claim_check::PayloadStore;
+use kafka_claim_check::internal::prometheus::{self, PrometheusHandle};
+use kafka_claim_check::internal::{Resolver, Uploader};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Failure, Result, closed, invalid};
+use crate::{Result, closed};
 
-/// Pairs of a property's full name and its value, starting with the store's URL. Java has checked their types.
-pub(crate) type Settings = Vec<(String, String)>;
+pub(crate) static METRICS: LazyLock<PrometheusHandle> = LazyLock::new(prometheus::install);
 
+/// A store's URL and its options, in the order that they are set.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub(crate) url: String,
+    pub(crate) options: Vec<(String, String)>,
+}
+
+/// One Java object's use of a store.
 pub(crate) struct Store {
-    pub(crate) payloads: PayloadStore,
+    pub(crate) shared: Arc<Shared>,
     closed: CancellationToken,
+}
+
+/// Users with equal settings share their connections, downloads and budgets.
+pub(crate) struct Shared {
+    settings: Settings,
+    pub(crate) payloads: PayloadStore,
+    pub(crate) resolver: Resolver,
+    pub(crate) uploader: Arc<Uploader>,
+    /// Declared last, so that the runtime is dropped after the other fields.
     threads: Arc<Threads>,
 }
 
@@ -23,54 +41,50 @@ pub(crate) struct Store {
 struct Threads(Option<Runtime>);
 
 impl Store {
-    pub(crate) fn open(settings: &Settings) -> Result<Self> {
-        let threads = Threads::shared()?;
-        let _within = threads.handle().enter();
-        let (url, rest) = settings.split_first().ok_or_else(|| invalid("there is no URL"))?;
-        let options = || rest.iter().filter_map(|(name, value)| Some((name.strip_prefix(OPTION)?, value)));
-        let connect =
-            |url: &str| options().fold(PayloadStore::builder(url), |it, (name, value)| it.option(name, value));
-        let set = |builder: PayloadStoreBuilder, (name, value): &(String, String)| {
-            let number = || value.parse::<usize>().map_err(|error| invalid(format!("{name}: {error}")));
-            Ok::<_, Failure>(match name.trim_start_matches("claim.check.") {
-                "threshold" => builder.check_in_threshold(number()?),
-                "max.payload.size" => builder.max_payload_size(number()?),
-                "compress" => builder.compress(value == "true"),
-                "encrypt" => builder.encrypt(value == "true"),
-                "resolve.unmarked" => builder.resolve_unmarked(value == "true"),
-                "known.as" => builder.known_as(value),
-                "also.read" => {
-                    // The options apply only to stores with the same URL scheme.
-                    let is_alike = value.split(':').next() == url.1.split(':').next();
-                    let other = if is_alike { connect(value) } else { PayloadStore::builder(value) };
-                    builder.also_read(other.build().map_err(|error| invalid(format!("{name}: {error}")))?)
-                }
-                _ => builder,
-            })
-        };
-        let payloads = rest.iter().try_fold(connect(&url.1), set)?.build();
-        let named = format!("{}, claim.check.known.as or {OPTION}*", url.0);
-        let payloads = payloads.map_err(|error| invalid(format!("{named}: {error}")))?;
-        Ok(Self { payloads, closed: CancellationToken::new(), threads: threads.clone() })
+    pub(crate) fn open(settings: Settings) -> Result<Self> {
+        Ok(Self { shared: Shared::with(settings)?, closed: CancellationToken::new() })
     }
 
-    /// Ends every wait. The store itself is freed once its last operation is.
+    /// Ends every wait of this user. The store itself is freed once its last operation is.
     pub(crate) fn close(&self) {
         self.closed.cancel();
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
-        self.threads.handle()
+        self.shared.threads.handle()
     }
 
     /// Blocks the calling thread. Returns `None` on a timeout.
     pub(crate) fn wait<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Result<Option<T>> {
-        let work = self.closed.run_until_cancelled(async { tokio::time::timeout(limit, work).await.ok() });
-        self.runtime().block_on(work).ok_or_else(closed)
+        self.block_on(async { tokio::time::timeout(limit, work).await.ok() })
+    }
+
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.runtime().block_on(self.closed.run_until_cancelled(work)).ok_or_else(closed)
     }
 }
 
-const OPTION: &str = "claim.check.store.option.";
+impl Shared {
+    fn with(settings: Settings) -> Result<Arc<Self>> {
+        static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock();
+        open.retain(|store| store.strong_count() > 0);
+        if let Some(equal) = open.iter().filter_map(Weak::upgrade).find(|store| store.settings == settings) {
+            return Ok(equal);
+        }
+        let threads = Threads::shared()?;
+        let _within = threads.handle().enter();
+        let mut builder = PayloadStore::builder(&settings.url);
+        for (name, value) in &settings.options {
+            builder = builder.option(name, value);
+        }
+        let payloads = builder.build()?;
+        let (resolver, uploader) = (Resolver::new(payloads.clone()), Arc::new(Uploader::new(payloads.clone())));
+        let shared = Arc::new(Self { settings, payloads, resolver, uploader, threads: threads.clone() });
+        open.push(Arc::downgrade(&shared));
+        Ok(shared)
+    }
+}
 
 impl Threads {
     fn shared() -> Result<Arc<Self>> {
@@ -81,6 +95,7 @@ impl Threads {
         }
         let threads =
             Arc::new(Self(Some(Builder::new_multi_thread().thread_name("claim-check").enable_all().build()?)));
+        threads.handle().spawn(prometheus::upkeep(METRICS.clone()));
         *shared = Arc::downgrade(&threads);
         Ok(threads)
     }
@@ -93,6 +108,8 @@ impl Threads {
 impl Drop for Threads {
     fn drop(&mut self) {
         // A read from a hung mount must not hold up `close`.
-        self.0.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(1)));
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_timeout(Duration::from_secs(1));
+        }
     }
 }

@@ -8,12 +8,15 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeMap;
 import java.util.function.BiConsumer;
+import java.util.stream.Stream;
 import org.apache.kafka.common.config.ConfigDef;
 import org.apache.kafka.common.config.ConfigDef.Type;
 import org.apache.kafka.common.config.ConfigException;
 import org.apache.kafka.common.config.types.Password;
-import org.apache.kafka.common.utils.Utils;
 
 /** The properties that start with {@code claim.check.}. An unknown name with that prefix is an error. */
 final class ClaimCheckConfig {
@@ -29,16 +32,14 @@ final class ClaimCheckConfig {
     private static final String KNOWN_AS = PREFIX + "known.as";
     private static final String MAX_PAYLOAD_SIZE = PREFIX + "max.payload.size";
     private static final String RESOLVE_UNMARKED = PREFIX + "resolve.unmarked";
+    private static final String MAX_POLL_BYTES = PREFIX + "max.poll.bytes";
     private static final String TIMEOUT = PREFIX + "timeout.ms";
-
-    /** The default of max.request.size, which is just under the default of max.message.bytes. */
-    private static final long KAFKA_LIMIT = 1 << 20;
 
     private static final long LARGEST_ARRAY = Integer.MAX_VALUE - 8;
 
     private final Map<String, Object> originals;
     private final Map<String, Object> values;
-    private final Map<String, Password> options = new HashMap<>();
+    private final Map<String, Password> options = new TreeMap<>();
 
     ClaimCheckConfig(Map<String, ?> properties) {
         originals = new HashMap<>(properties);
@@ -53,14 +54,16 @@ final class ClaimCheckConfig {
             }
         });
         Map<String, Object> typed = new HashMap<>(originals);
-        List.of(THRESHOLD, MAX_PAYLOAD_SIZE)
-                .forEach(size -> typed.computeIfPresent(size, (name, bytes) -> bytes.toString()));
+        // The native store parses these, so a number may be given as one.
+        Stream.concat(storeOptions().keySet().stream(), Stream.of(MAX_POLL_BYTES))
+                .filter(name -> definition.configKeys().get(name).type == Type.STRING)
+                .forEach(name -> typed.computeIfPresent(name, (same, value) -> value.toString()));
         values = definition.parse(typed);
     }
 
     /** Defines the properties, except {@code claim.check.store.option.*}, each of which is a password. */
     static ConfigDef definition() {
-        return new ConfigDef()
+        ConfigDef definition = new ConfigDef()
                 .define(
                         STORE,
                         Type.STRING,
@@ -74,7 +77,8 @@ final class ClaimCheckConfig {
                 .define(ALSO_READ, Type.LIST, List.of(), LOW, "Other stores that references may point to.")
                 .define(KNOWN_AS, Type.STRING, null, LOW, "The store's URL in references, if it differs.")
                 .define(MAX_PAYLOAD_SIZE, Type.STRING, "256MiB", LOW, "The largest payload to read into memory.")
-                .define(RESOLVE_UNMARKED, Type.BOOLEAN, null, LOW, "Also resolve references that lack their header.")
+                .define(MAX_POLL_BYTES, Type.STRING, "32MiB", LOW, "The most bytes of payloads that one poll returns.")
+                .define(RESOLVE_UNMARKED, Type.BOOLEAN, null, LOW, "Which values without the header to resolve.")
                 .define(
                         TIMEOUT,
                         Type.LONG,
@@ -82,42 +86,63 @@ final class ClaimCheckConfig {
                         ConfigDef.Range.atLeast(-1),
                         MEDIUM,
                         "How long one call may take. -1: no limit.");
+        storeOptions().forEach((property, option) -> {
+            if (!definition.names().contains(property)) {
+                definition.define(property, Type.STRING, null, LOW, "The store's option " + option + ".");
+            }
+        });
+        return definition;
     }
 
-    /** Passes each setting of the native store to {@code set}, starting with the URL. */
-    void forEachSetting(boolean resolvesUnmarkedByDefault, BiConsumer<String, String> set) {
+    String storeUrl() {
         if (values.get(STORE) == null) {
             throw new ConfigException("Missing required configuration " + STORE + ", such as s3://bucket/prefix");
         }
-        for (String name : List.of(STORE, KNOWN_AS, COMPRESS, ENCRYPT)) {
-            if (values.get(name) != null) {
-                set.accept(name, values.get(name).toString());
+        return (String) values.get(STORE);
+    }
+
+    /** Passes each option of the native store to {@code set}, except those that only classify records. */
+    void forEachOption(BiConsumer<String, String> set) {
+        Map<String, String> shared = storeOptions();
+        shared.keySet().removeAll(Set.of(THRESHOLD, RESOLVE_UNMARKED));
+        shared.forEach((property, option) -> {
+            Object value =
+                    property.equals(MAX_PAYLOAD_SIZE) ? Math.min(size(property), LARGEST_ARRAY) : values.get(property);
+            if (value instanceof List<?> list) {
+                list.forEach(item -> set.accept(option, item.toString()));
+            } else if (value != null) {
+                set.accept(option, value.toString());
+            }
+        });
+        options.forEach((name, secret) -> set.accept(name.substring(OPTION.length()), secret.value()));
+    }
+
+    /** Makes an error of the native store name the property that is at fault. */
+    static String inProperties(String message) {
+        for (Map.Entry<String, String> option : storeOptions().entrySet()) {
+            String prefix = "bad store option `" + option.getValue() + "`";
+            if (message.startsWith(prefix)) {
+                return option.getKey() + message.substring(prefix.length());
             }
         }
-        ((List<?>) values.get(ALSO_READ)).forEach(url -> set.accept(ALSO_READ, url.toString()));
-        options.forEach((name, secret) -> set.accept(name, secret.value()));
-        set.accept(THRESHOLD, String.valueOf(threshold()));
-        set.accept(MAX_PAYLOAD_SIZE, String.valueOf(Math.min(size(MAX_PAYLOAD_SIZE), LARGEST_ARRAY)));
-        set.accept(RESOLVE_UNMARKED, String.valueOf(resolvesUnmarked(resolvesUnmarkedByDefault)));
+        return STORE + ", " + KNOWN_AS + " or " + OPTION + "*: " + message;
     }
 
-    boolean resolvesUnmarked(boolean byDefault) {
-        return (Boolean) Objects.requireNonNullElse(values.get(RESOLVE_UNMARKED), byDefault);
-    }
-
-    /** The default leaves 1/32 of Kafka's limit, and at least 256 bytes, for the key and the record's overhead. */
     long threshold() {
-        if (values.get(THRESHOLD) != null) {
-            return size(THRESHOLD);
-        }
-        long limit = KAFKA_LIMIT;
-        for (String name : List.of("max.request.size", "producer.max.request.size")) {
-            if (originals.get(name) != null) {
-                limit = Math.min(limit, (Long)
-                        ConfigDef.parseType(name, originals.get(name).toString(), Type.LONG));
-            }
-        }
-        return Math.max(0, limit - Math.max(limit / 32, 256));
+        return values.get(THRESHOLD) == null ? Native.thresholdWithin(clientLimit()) : size(THRESHOLD);
+    }
+
+    Optional<Boolean> resolvesUnmarked() {
+        return Optional.ofNullable((Boolean) values.get(RESOLVE_UNMARKED));
+    }
+
+    long maxPollBytes() {
+        return size(MAX_POLL_BYTES);
+    }
+
+    /** Returns whether the properties are known to be those of a consumer that does not commit by itself. */
+    boolean commitsManually() {
+        return String.valueOf(originals.get("enable.auto.commit")).strip().equalsIgnoreCase("false");
     }
 
     long timeoutMillis() {
@@ -142,22 +167,45 @@ final class ClaimCheckConfig {
             throw new ConfigException(
                     DELEGATE, delegate.getName(), "it must be a " + names + " that adds no claim checks");
         }
-        return Utils.newInstance(delegate);
+        return Plugins.underLoaderOf(delegate, () -> Plugins.create(delegate));
     }
 
     /** Returns the properties outside {@code claim.check.}, overridden by those under {@code claim.check.delegate.}. */
     Map<String, Object> delegateSettings() {
         Map<String, Object> settings = new HashMap<>(originals);
         settings.keySet().removeIf(name -> name.startsWith(PREFIX));
-        settings.putAll(Utils.entriesWithPrefix(originals, DELEGATE_OPTION));
+        originals.forEach((name, value) -> {
+            if (name.startsWith(DELEGATE_OPTION)) {
+                settings.put(name.substring(DELEGATE_OPTION.length()), value);
+            }
+        });
         return settings;
     }
 
-    private long size(String name) {
+    /** Returns the name of each of the native store's own options, by its property. */
+    private static Map<String, String> storeOptions() {
+        Native.load();
+        Map<String, String> options = new TreeMap<>();
+        for (String option : Native.optionNames().split(" ")) {
+            options.put(option.equals("check_in_threshold") ? THRESHOLD : PREFIX + option.replace('_', '.'), option);
+        }
+        return options;
+    }
+
+    private long clientLimit() {
+        return Stream.of("max.request.size", "producer.max.request.size")
+                .filter(name -> originals.get(name) != null)
+                .mapToLong(name ->
+                        (Long) ConfigDef.parseType(name, originals.get(name).toString(), Type.LONG))
+                .min()
+                .orElse(Long.MAX_VALUE);
+    }
+
+    private long size(String property) {
         try {
-            return Native.parseSize((String) values.get(name));
+            return Native.parseSize((String) values.get(property));
         } catch (ClaimCheckException error) {
-            throw new ConfigException(name, values.get(name), "it is not a size, such as 1000000, 900KB or 1 MiB");
+            throw new ConfigException(property, values.get(property), error.getMessage());
         }
     }
 }

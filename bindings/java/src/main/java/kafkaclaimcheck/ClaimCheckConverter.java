@@ -4,11 +4,9 @@ import java.io.Closeable;
 import java.nio.ByteBuffer;
 import java.util.Map;
 import java.util.Objects;
-import kafkaclaimcheck.Operation.Action;
-import kafkaclaimcheck.Operation.Input;
+import java.util.function.Function;
 import org.apache.kafka.common.config.ConfigDef;
 import org.apache.kafka.common.header.Headers;
-import org.apache.kafka.common.utils.Utils;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.data.SchemaAndValue;
 import org.apache.kafka.connect.errors.DataException;
@@ -18,8 +16,9 @@ import org.apache.kafka.connect.storage.Converter;
  * Adds claim checks to Kafka Connect's sources and sinks. It wraps the converter that
  * {@code claim.check.delegate} names.
  *
- * <p>While the store is down or denies access, it logs a warning and retries, for sources and sinks alike. So {@code
- * errors.tolerance=all} skips no good record, unless {@code claim.check.timeout.ms} is set.
+ * <p>While the store is down, it logs a warning and retries. A failure that needs an operator, such as a wrong key,
+ * throws a {@link ClaimCheckError}. So {@code errors.tolerance=all} skips no good record, unless {@code
+ * claim.check.timeout.ms} is set.
  */
 public final class ClaimCheckConverter implements Converter, Closeable {
     private final Wrapping<Converter> wrapping = new Wrapping<>(null);
@@ -36,28 +35,34 @@ public final class ClaimCheckConverter implements Converter, Closeable {
     public void configure(Map<String, ?> properties, boolean isKey) {
         wrapping.configure(properties, isKey, false, config ->
                 (Converter) Objects.requireNonNullElseGet(config.newDelegate(Converter.class), Bytes::new));
-        wrapping.delegate().configure(wrapping.config().delegateSettings(), isKey);
+        delegate(converter -> {
+            converter.configure(wrapping.config().delegateSettings(), isKey);
+            return null;
+        });
     }
 
     @Override
     public byte[] fromConnectData(String topic, Schema schema, Object value) {
-        return checkIn(topic, null, wrapping.delegate().fromConnectData(topic, schema, value));
+        return wrapping.checkIn(topic, null, delegate(converter -> converter.fromConnectData(topic, schema, value)));
     }
 
     @Override
     public byte[] fromConnectData(String topic, Headers headers, Schema schema, Object value) {
-        return checkIn(topic, headers, wrapping.delegate().fromConnectData(topic, headers, schema, value));
+        return wrapping.checkIn(
+                topic, headers, delegate(converter -> converter.fromConnectData(topic, headers, schema, value)));
     }
 
     @Override
     public SchemaAndValue toConnectData(String topic, byte[] value) {
-        return wrapping.delegate().toConnectData(topic, wrapping.checkOut(topic, null, value));
+        byte[] payload = wrapping.checkOut(topic, null, value);
+        return delegate(converter -> converter.toConnectData(topic, payload));
     }
 
     /** Leaves the headers unchanged, because Connect builds a dead letter from them and the original value. */
     @Override
     public SchemaAndValue toConnectData(String topic, Headers headers, byte[] value) {
-        return wrapping.delegate().toConnectData(topic, headers, wrapping.checkOut(topic, headers, value));
+        byte[] payload = wrapping.checkOut(topic, headers, value);
+        return delegate(converter -> converter.toConnectData(topic, headers, payload));
     }
 
     @Override
@@ -65,13 +70,9 @@ public final class ClaimCheckConverter implements Converter, Closeable {
         wrapping.close();
     }
 
-    private byte[] checkIn(String topic, Headers headers, byte[] value) {
-        if (!wrapping.mayCheckIn(value, headers)) {
-            return value;
-        }
-        Body body = wrapping.engine().runUntilAvailable(Action.CHECK_IN, new Input(topic, value, headers));
-        body.mark(headers);
-        return body.value();
+    private <T> T delegate(Function<Converter, T> call) {
+        Converter converter = wrapping.delegate();
+        return Plugins.underLoaderOf(converter.getClass(), () -> call.apply(converter));
     }
 
     /** The default delegate. Connect's own ByteArrayConverter is not in its API jar. */
@@ -82,7 +83,9 @@ public final class ClaimCheckConverter implements Converter, Closeable {
         @Override
         public byte[] fromConnectData(String topic, Schema schema, Object value) {
             if (value instanceof ByteBuffer buffer) {
-                return Utils.toArray(buffer);
+                byte[] bytes = new byte[buffer.remaining()];
+                buffer.get(buffer.position(), bytes);
+                return bytes;
             }
             if (value == null || value instanceof byte[]) {
                 return (byte[]) value;

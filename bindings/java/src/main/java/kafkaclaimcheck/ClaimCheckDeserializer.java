@@ -9,8 +9,8 @@ import org.apache.kafka.common.serialization.Serde;
 /**
  * Resolves a reference, removes its header, and deserializes the payload with a delegate.
  *
- * <p>While the store is down or denies access, it logs a warning and retries, until its thread is interrupted or {@code
- * claim.check.timeout.ms} has passed. Any other failure throws a {@link ClaimCheckException} at once.
+ * <p>While the store is down, it logs a warning and retries. A failure that needs an operator, such as a wrong key,
+ * throws a {@link ClaimCheckError}. A fault of the record throws a {@link ClaimCheckException}.
  *
  * @param <T> the type that the delegate returns
  */
@@ -44,26 +44,29 @@ public final class ClaimCheckDeserializer<T> implements Deserializer<T> {
 
     @Override
     public T deserialize(String topic, byte[] data) {
-        return wrapping.delegate().deserialize(topic, checkOut(topic, null, data));
+        return wrapping.delegate().deserialize(topic, wrapping.checkOut(topic, null, data));
     }
 
     @Override
     public T deserialize(String topic, Headers headers, byte[] data) {
-        return wrapping.delegate().deserialize(topic, headers, checkOut(topic, headers, data));
+        Deserializer<T> delegate = wrapping.delegate();
+        if (!Marker.isOn(headers) || wrapping.isForKeys() || !new Caller().passesOwnHeaders()) {
+            return delegate.deserialize(topic, headers, wrapping.checkOut(topic, null, data));
+        }
+        byte[] payload = wrapping.checkOut(topic, headers, data);
+        // Kafka Streams copies a record's headers to every record that is made from it, so the marker must go.
+        Marker.set(headers, false);
+        try {
+            return delegate.deserialize(topic, headers, payload);
+        } catch (Exception rejection) {
+            // A dead letter is made of these headers and the reference.
+            Marker.set(headers, true);
+            throw rejection;
+        }
     }
 
     @Override
     public void close() {
         wrapping.close();
-    }
-
-    private byte[] checkOut(String topic, Headers headers, byte[] value) {
-        Body body = new Body(wrapping.checkOut(topic, headers, value), false);
-        // Kafka Streams copies a record's headers to every record that is made from it, so the marker must go. It
-        // describes the value, so a deserializer for keys leaves it.
-        if (wrapping.engine() != null) {
-            body.mark(headers);
-        }
-        return body.value();
     }
 }

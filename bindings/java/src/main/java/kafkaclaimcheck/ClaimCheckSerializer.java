@@ -1,9 +1,6 @@
 package kafkaclaimcheck;
 
-import java.util.Arrays;
 import java.util.Map;
-import kafkaclaimcheck.Operation.Action;
-import kafkaclaimcheck.Operation.Input;
 import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.apache.kafka.common.serialization.Serde;
@@ -44,34 +41,16 @@ public final class ClaimCheckSerializer<T> implements Serializer<T> {
 
     @Override
     public byte[] serialize(String topic, T data) {
-        return checkIn(topic, null, wrapping.delegate().serialize(topic, data));
+        return wrapping.checkIn(topic, null, wrapping.delegate().serialize(topic, data));
     }
 
     @Override
     public byte[] serialize(String topic, Headers headers, T data) {
-        return checkIn(topic, headers, wrapping.delegate().serialize(topic, headers, data));
+        return wrapping.checkIn(topic, headers, wrapping.delegate().serialize(topic, headers, data));
     }
 
     @Override
     public void close() {
         wrapping.close();
-    }
-
-    private byte[] checkIn(String topic, Headers headers, byte[] value) {
-        if (!wrapping.mayCheckIn(value, headers)) {
-            return value;
-        }
-        Destination destination = Destination.ofCaller(topic, wrapping.config().applicationId());
-        Action action = destination == Destination.HIDDEN ? Action.CHECK_IN_PERMANENTLY : Action.CHECK_IN;
-        Headers own = destination == Destination.RECORD ? headers : null;
-        Body body = wrapping.engine().run(action, new Input(topic, value, own));
-        if (destination == Destination.HASH && !Arrays.equals(body.value(), value)) {
-            throw new ClaimCheckException(
-                    "Unsupported",
-                    "a foreign-key join would drop this value: it compares serializations, and each upload gives"
-                            + " another reference. Keep the values of the join's left table under claim.check.threshold");
-        }
-        body.mark(own);
-        return body.value();
     }
 }

@@ -1,110 +1,128 @@
 package kafkaclaimcheck;
 
-import java.lang.ref.Cleaner;
+import java.io.ByteArrayOutputStream;
+import java.nio.charset.StandardCharsets;
 import java.util.List;
-import java.util.Set;
-import java.util.concurrent.locks.LockSupport;
-import kafkaclaimcheck.Operation.Action;
-import kafkaclaimcheck.Operation.Input;
+import java.util.stream.IntStream;
 import org.apache.kafka.common.config.ConfigException;
 import org.apache.kafka.common.header.Header;
 import org.apache.kafka.common.header.Headers;
 
-/** The handle of a native store, which all the public classes use. It is thread-safe. */
-final class Engine implements AutoCloseable {
-    /** The error kinds that mean that the store or its configuration is at fault, and not the record. */
-    private static final Set<String> OUTAGES = Set.of("Unavailable", "Denied", "InvalidInput");
-
-    private static final long PAUSE_NANOS = 1_000_000_000;
-    private static final int HEADER_FRAMING = 10;
-
-    private final long handle;
-    private final Cleaner.Cleanable cleanable;
-    private final long threshold;
-    private final long timeoutMillis;
-    private final boolean resolvesUnmarked;
-
-    Engine(ClaimCheckConfig config, boolean resolvesUnmarkedByDefault) {
-        Native.load();
-        long settings = Native.newSettings();
-        try {
-            config.forEachSetting(resolvesUnmarkedByDefault, (name, value) -> Native.set(settings, name, value));
-            long handle = Native.open(settings);
-            this.handle = handle;
-            cleanable = Native.CLEANER.register(this, () -> Native.free(handle));
-        } catch (ClaimCheckException error) {
-            throw new ConfigException("Invalid configuration " + error.getMessage());
-        } finally {
-            Native.free(settings);
-        }
-        threshold = config.threshold();
-        timeoutMillis = config.timeoutMillis();
-        resolvesUnmarked = config.resolvesUnmarked(resolvesUnmarkedByDefault);
+/** A native store, and the settings by which one client or serde classifies records. It is thread-safe. */
+final class Engine extends Handle {
+    /** What to do with a value. The order is that of the crate's own enum. */
+    enum Route {
+        INLINE,
+        /** It is a reference already, and keeps its marker. */
+        FORWARD,
+        OFFLOAD
     }
 
-    long handle() {
-        return handle;
+    private static final Route[] ROUTES = Route.values();
+
+    /** The most bytes that the two lengths add to a header. */
+    private static final int HEADER_FRAMING = 10;
+
+    private final long threshold;
+    private final long timeoutMillis;
+    private final int lookahead = Native.lookahead();
+
+    /** Null for the default, which resolves only a value that says that it is a reference. */
+    private final Boolean resolvesUnmarked;
+
+    Engine(ClaimCheckConfig config, boolean resolvesUnmarkedByDefault) {
+        super(open(config), null);
+        threshold = config.threshold();
+        timeoutMillis = config.timeoutMillis();
+        resolvesUnmarked = config.resolvesUnmarked().orElse(resolvesUnmarkedByDefault ? Boolean.TRUE : null);
     }
 
     Deadline deadline() {
         return Deadline.after(timeoutMillis);
     }
 
-    /** Returns false only if checking in would change nothing. This saves most records a native call. */
-    boolean mayCheckIn(byte[] value, Headers headers) {
-        long size = value == null ? 0 : value.length;
-        if (headers != null) {
-            for (Header header : headers) {
-                size += HEADER_FRAMING
-                        + 3L * header.key().length()
-                        + (header.value() == null ? 0 : header.value().length);
-            }
+    /** How many references of one queue to pass to {@link #prepare}. */
+    int lookahead() {
+        return lookahead;
+    }
+
+    /** Any argument may be null. */
+    Route route(byte[] key, byte[] value, Headers headers) {
+        if (value == null) {
+            return Route.INLINE;
         }
-        return size > threshold || Body.isMarked(headers) || resembles(value);
+        return ROUTES[Native.route(threshold, value, length(key) + size(headers), Marker.isOn(headers))];
     }
 
     boolean isReference(byte[] value, Headers headers) {
-        return value != null && (Body.isMarked(headers) || (resolvesUnmarked && resembles(value)));
+        if (value == null) {
+            return false;
+        }
+        return Marker.isOn(headers)
+                || (!Boolean.FALSE.equals(resolvesUnmarked)
+                        && Native.isUnmarkedReference(value, resolvesUnmarked != null));
     }
 
-    Body run(Action action, Input record) {
-        return run(action, record, deadline());
-    }
-
-    /** Retries while the store is down or denies access, because Streams and Connect may skip a record that throws. */
-    Body runUntilAvailable(Action action, Input record) {
-        Deadline deadline = deadline();
-        while (true) {
-            try {
-                return run(action, record, deadline);
-            } catch (ClaimCheckException error) {
-                if (!OUTAGES.contains(error.kind()) || deadline.hasPassed()) {
-                    throw error;
-                }
-                Native.LOG.warn("A record of {} waits, and is tried again: {}", record.topic(), error.getMessage());
-                LockSupport.parkNanos(PAUSE_NANOS);
-                if (deadline.hasPassed() && !Thread.currentThread().isInterrupted()) {
-                    throw error;
-                }
-                deadline.check();
+    /** Starts to download each queue of references, and waits up to the timeout for the first of any queue. */
+    void prepare(List<List<byte[]>> queues, int millis) {
+        ByteArrayOutputStream references = new ByteArrayOutputStream();
+        IntStream.Builder layout = IntStream.builder();
+        for (List<byte[]> queue : queues) {
+            for (byte[] reference : queue) {
+                references.writeBytes(reference);
+                layout.add(reference.length);
             }
+            layout.add(-1);
+        }
+        run(store ->
+                Native.prepare(store, references.toByteArray(), layout.build().toArray(), millis));
+        Native.forwardLog();
+    }
+
+    /**
+     * Returns a prepared payload, or null if it is not here yet or has more than {@code room} bytes.
+     *
+     * @throws StoreException if the store has failed the download so far
+     * @throws ClaimCheckException if the record is at fault
+     */
+    byte[] take(byte[] reference, long room) {
+        return call(store -> Native.take(store, reference, room));
+    }
+
+    /** Waits for the payload of a queue's first reference, and reads ahead on the others. */
+    byte[] fetch(List<byte[]> queue, Patience patience) {
+        while (true) {
+            prepare(List.of(queue), Deadline.TICK_MILLIS);
+            try {
+                byte[] payload = take(queue.get(0), Long.MAX_VALUE);
+                if (payload != null) {
+                    return payload;
+                }
+            } catch (StoreException failure) {
+                patience.endure(failure);
+            }
+            patience.check();
         }
     }
 
-    @Override
-    public void close() {
-        cleanable.clean();
+    static int length(byte[] bytes) {
+        return bytes == null ? 0 : bytes.length;
     }
 
-    private Body run(Action action, Input record, Deadline deadline) {
-        try (Operation operation = new Operation(this, action, List.of(record))) {
-            return operation.next(deadline);
+    static long size(Headers headers) {
+        long size = 0;
+        for (Header header : headers == null ? new Header[0] : headers.toArray()) {
+            size += HEADER_FRAMING + header.key().getBytes(StandardCharsets.UTF_8).length + length(header.value());
         }
+        return size;
     }
 
-    /** A reference is JSON, so it starts with a brace, white space or a byte order mark. */
-    private static boolean resembles(byte[] value) {
-        byte first = value == null || value.length == 0 ? 0 : value[0];
-        return (first == '{' || first == (byte) 0xEF || Character.isWhitespace(first)) && Native.resembles(value);
+    private static long open(ClaimCheckConfig config) {
+        try (Handle settings = new Handle(Native.newSettings(config.storeUrl()), null)) {
+            config.forEachOption((name, value) -> settings.run(handle -> Native.setOption(handle, name, value)));
+            return settings.call(Native::open);
+        } catch (ClaimCheckException error) {
+            throw new ConfigException("Invalid configuration " + ClaimCheckConfig.inProperties(error.getMessage()));
+        }
     }
 }

@@ -1,62 +1,38 @@
 package kafkaclaimcheck;
 
-import java.lang.ref.Cleaner;
-import java.lang.ref.Reference;
-import java.util.List;
-import org.apache.kafka.common.header.Header;
-import org.apache.kafka.common.header.Headers;
+import java.time.Duration;
 
-/** Work that the native library does on some records. Closing it cancels what is left. */
-final class Operation implements AutoCloseable {
-    enum Action {
-        CHECK_IN,
-        CHECK_IN_PERMANENTLY,
-        CHECK_OUT,
-        UPLOAD,
-        DOWNLOAD,
-        /** The input's topic field holds the number of seconds until the URL expires. */
-        LINK
-    }
-
-    /** The parts of a record that the native library needs. The headers may be null. */
-    record Input(String topic, byte[] value, Headers headers) {}
-
-    private final long handle;
-    private final Cleaner.Cleanable cleanable;
-
-    /** Keeps the engine reachable, so that the cleaner does not close it during the operation. */
+/** A streamed payload, or the making of a link. Closing it cancels what is left. */
+final class Operation extends Handle {
     private final Engine engine;
 
-    Operation(Engine engine, Action action, List<Input> records) {
-        long handle = Native.newOperation(engine.handle());
+    private Operation(long handle, Engine engine) {
+        super(handle, engine);
         this.engine = engine;
-        this.handle = handle;
-        cleanable = Native.CLEANER.register(this, () -> Native.free(handle));
-        try {
-            for (Input record : records) {
-                Native.addRecord(handle, record.topic() == null ? "" : record.topic(), record.value());
-                for (Header header : record.headers() == null ? List.<Header>of() : record.headers()) {
-                    Native.addHeader(handle, header.key(), header.value());
-                }
-            }
-            Native.start(handle, action.name());
-        } catch (RuntimeException error) {
-            cleanable.clean();
-            throw error;
-        }
+    }
+
+    static Operation upload(Engine engine, String topic) {
+        return new Operation(engine.call(store -> Native.streamUp(store, topic)), engine);
+    }
+
+    static Operation download(Engine engine, byte[] reference) {
+        return new Operation(engine.call(store -> Native.streamDown(store, reference)), engine);
+    }
+
+    static Operation link(Engine engine, byte[] reference, Duration expires) {
+        return new Operation(engine.call(store -> Native.link(store, reference, expires.toSeconds())), engine);
     }
 
     /** Waits for the next result. Returns null after the last. */
-    Body next(Deadline deadline) {
+    byte[] next() {
+        Deadline deadline = engine.deadline();
         try {
-            int step;
-            while ((step = Native.advance(handle, Deadline.TICK_MILLIS)) == Native.PENDING) {
+            while (!call(operation -> Native.advance(operation, Deadline.TICK_MILLIS))) {
                 deadline.check();
             }
-            return step == Native.END ? null : new Body(Native.takeValue(handle), step == Native.MARKED);
+            return call(Native::takeValue);
         } finally {
             Native.forwardLog();
-            Reference.reachabilityFence(this);
         }
     }
 
@@ -65,12 +41,6 @@ final class Operation implements AutoCloseable {
         Deadline deadline = engine.deadline();
         do {
             deadline.check();
-        } while (!Native.write(handle, chunk, Deadline.TICK_MILLIS));
-        Reference.reachabilityFence(this);
-    }
-
-    @Override
-    public void close() {
-        cleanable.clean();
+        } while (!call(operation -> Native.write(operation, chunk, Deadline.TICK_MILLIS)));
     }
 }

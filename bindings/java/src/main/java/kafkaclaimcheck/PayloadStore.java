@@ -7,19 +7,16 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
-import kafkaclaimcheck.Operation.Action;
-import kafkaclaimcheck.Operation.Input;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.producer.ProducerRecord;
-import org.apache.kafka.common.header.internals.RecordHeaders;
 
 /**
  * Stores and resolves payloads for clients whose values are byte arrays. It can transfer many payloads at once, and
  * stream a payload of any size.
  *
- * <p>It is thread-safe. Its calls throw a {@link ClaimCheckException} when the store has failed for 30
- * seconds, and Kafka's {@code InterruptException} when their thread is interrupted. No call changes the record that
- * it is given.
+ * <p>It is thread-safe. Checking out waits for as long as the store fails. The other calls throw a {@link
+ * ClaimCheckException} when it has failed for 30 seconds. All throw Kafka's {@code InterruptException} when their thread
+ * is interrupted. No call changes the record that it is given.
  */
 public final class PayloadStore implements AutoCloseable {
     private static final int CHUNK_SIZE = 1 << 20;
@@ -43,7 +40,9 @@ public final class PayloadStore implements AutoCloseable {
      * @return the record to send. Send it within 12 hours, or cleanup may delete its object
      */
     public <K> ProducerRecord<K, byte[]> checkIn(ProducerRecord<K, byte[]> record) {
-        return with(record, engine.run(Action.CHECK_IN, input(record)));
+        try (Batch<ProducerRecord<K, byte[]>> batch = checkInAll(List.of(record))) {
+            return batch.next();
+        }
     }
 
     /**
@@ -56,12 +55,12 @@ public final class PayloadStore implements AutoCloseable {
      * @throws IOException if the payload cannot be read. Nothing is stored then
      */
     public <K> ProducerRecord<K, byte[]> checkIn(ProducerRecord<K, ?> record, InputStream payload) throws IOException {
-        try (Operation upload = new Operation(engine, Action.UPLOAD, List.of(new Input(record.topic(), null, null)))) {
+        try (Operation upload = Operation.upload(engine, record.topic())) {
             for (byte[] chunk; (chunk = payload.readNBytes(CHUNK_SIZE)).length > 0; ) {
                 upload.write(chunk);
             }
             upload.write(null);
-            return with(record, upload.next(engine.deadline()));
+            return CheckIns.with(record, upload.next(), true);
         }
     }
 
@@ -73,7 +72,7 @@ public final class PayloadStore implements AutoCloseable {
      * @return the records to send, in order
      */
     public <K> Batch<ProducerRecord<K, byte[]>> checkInAll(Iterable<ProducerRecord<K, byte[]>> records) {
-        return new Batch<>(engine, Action.CHECK_IN, records, PayloadStore::input, PayloadStore::with);
+        return new Batch<>(records, new CheckIns<>(engine));
     }
 
     /**
@@ -84,7 +83,7 @@ public final class PayloadStore implements AutoCloseable {
      * @return the record with its full payload
      */
     public <K> ConsumerRecord<K, byte[]> checkOut(ConsumerRecord<K, byte[]> record) {
-        return with(record, engine.run(Action.CHECK_OUT, input(record)));
+        return checkOutAll(List.of(record)).next();
     }
 
     /**
@@ -95,7 +94,7 @@ public final class PayloadStore implements AutoCloseable {
      * @return the records with their full payloads, in order
      */
     public <K> Batch<ConsumerRecord<K, byte[]>> checkOutAll(Iterable<ConsumerRecord<K, byte[]>> records) {
-        return new Batch<>(engine, Action.CHECK_OUT, records, PayloadStore::input, PayloadStore::with);
+        return new Batch<>(records, new CheckOuts<>(engine));
     }
 
     /**
@@ -108,7 +107,7 @@ public final class PayloadStore implements AutoCloseable {
         if (!engine.isReference(record.value(), record.headers())) {
             return record.value() == null ? null : new ByteArrayInputStream(record.value());
         }
-        return new PayloadStream(engine, new Operation(engine, Action.DOWNLOAD, List.of(input(record))));
+        return new PayloadStream(Operation.download(engine, record.value()));
     }
 
     /**
@@ -122,42 +121,14 @@ public final class PayloadStore implements AutoCloseable {
         if (!engine.isReference(record.value(), record.headers())) {
             throw new ClaimCheckException("InvalidInput", "the record has no payload in the store");
         }
-        Input input = new Input(String.valueOf(expires.toSeconds()), record.value(), null);
-        return new String(engine.run(Action.LINK, input).value(), StandardCharsets.UTF_8);
+        try (Operation link = Operation.link(engine, record.value(), expires)) {
+            return new String(link.next(), StandardCharsets.UTF_8);
+        }
     }
 
-    /** Ends every call in progress. The native threads stop when the last store is closed. */
+    /** Ends every call in progress. The native threads stop when nothing uses a store any more. */
     @Override
     public void close() {
         engine.close();
-    }
-
-    private static Input input(ProducerRecord<?, byte[]> record) {
-        return new Input(record.topic(), record.value(), record.headers());
-    }
-
-    private static Input input(ConsumerRecord<?, byte[]> record) {
-        return new Input(record.topic(), record.value(), record.headers());
-    }
-
-    private static <K> ProducerRecord<K, byte[]> with(ProducerRecord<K, ?> record, Body body) {
-        RecordHeaders headers = body.mark(new RecordHeaders(record.headers().toArray()));
-        return new ProducerRecord<>(
-                record.topic(), record.partition(), record.timestamp(), record.key(), body.value(), headers);
-    }
-
-    private static <K> ConsumerRecord<K, byte[]> with(ConsumerRecord<K, byte[]> record, Body body) {
-        return new ConsumerRecord<>(
-                record.topic(),
-                record.partition(),
-                record.offset(),
-                record.timestamp(),
-                record.timestampType(),
-                record.serializedKeySize(),
-                body.value() == null ? ConsumerRecord.NULL_SIZE : body.value().length,
-                record.key(),
-                body.value(),
-                body.mark(new RecordHeaders(record.headers().toArray())),
-                record.leaderEpoch());
     }
 }

@@ -7,15 +7,13 @@ import org.apache.kafka.common.errors.InterruptException;
 
 /** A payload that is downloaded as it is read. */
 final class PayloadStream extends InputStream {
-    private final Engine engine;
     private final Operation download;
     private ByteArrayInputStream chunk = new ByteArrayInputStream(new byte[0]);
 
     /** The first failure. Later reads throw it again, so that it is not mistaken for the end of the payload. */
     private RuntimeException failure;
 
-    PayloadStream(Engine engine, Operation download) {
-        this.engine = engine;
+    PayloadStream(Operation download) {
         this.download = download;
     }
 
@@ -41,12 +39,15 @@ final class PayloadStream extends InputStream {
     private boolean fill() {
         if (chunk.available() == 0 && failure == null) {
             try {
-                Body next = download.next(engine.deadline());
-                chunk = next == null ? chunk : new ByteArrayInputStream(next.value());
+                byte[] next = download.next();
+                chunk = next == null ? chunk : new ByteArrayInputStream(next);
             } catch (InterruptException error) {
                 throw error;
             } catch (RuntimeException error) {
                 failure = error;
+            } catch (OutOfMemoryError error) {
+                failure = new ClaimCheckException("Io", "a part of the payload was lost, since the heap was full");
+                throw error;
             }
         }
         if (failure != null) {

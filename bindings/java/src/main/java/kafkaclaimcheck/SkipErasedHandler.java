@@ -4,6 +4,7 @@ import java.util.Map;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.streams.errors.DeserializationExceptionHandler;
 import org.apache.kafka.streams.errors.ErrorHandlerContext;
+import org.apache.kafka.streams.processor.ProcessorContext;
 
 /** A deserialization exception handler for Kafka Streams. It skips erased records, and fails on any other error. */
 public final class SkipErasedHandler implements DeserializationExceptionHandler {
@@ -17,6 +18,19 @@ public final class SkipErasedHandler implements DeserializationExceptionHandler 
     @SuppressWarnings("deprecation") // Its successor is not in the releases before 4.2.
     public DeserializationHandlerResponse handle(
             ErrorHandlerContext context, ConsumerRecord<byte[], byte[]> record, Exception exception) {
+        return decide(record, exception);
+    }
+
+    /** The releases before 3.9 call this. */
+    @Override
+    @SuppressWarnings("deprecation")
+    public DeserializationHandlerResponse handle(
+            ProcessorContext context, ConsumerRecord<byte[], byte[]> record, Exception exception) {
+        return decide(record, exception);
+    }
+
+    @SuppressWarnings("deprecation")
+    private static DeserializationHandlerResponse decide(ConsumerRecord<byte[], byte[]> record, Exception exception) {
         if (!(exception instanceof ErasedPayloadException)) {
             return DeserializationHandlerResponse.FAIL;
         }

@@ -1,5 +1,6 @@
 package kafkaclaimcheck;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static kafkaclaimcheck.Support.*;
 import static org.junit.jupiter.api.Assertions.*;
@@ -9,11 +10,14 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.io.RandomAccessFile;
 import java.io.SequenceInputStream;
+import java.io.UncheckedIOException;
+import java.lang.reflect.InvocationTargetException;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
@@ -54,7 +58,7 @@ class PayloadStoreTest {
                 }
             }
             assertFalse(batch.hasNext());
-            assertTrue(Body.isMarked(polled.get(39).headers()), "the caller's record is as it was");
+            assertTrue(isMarked(polled.get(39).headers()), "the caller's record is as it was");
         }
     }
 
@@ -88,7 +92,7 @@ class PayloadStoreTest {
     @Test
     void aBatchThatCannotStartFailsEachOfItsRecords() {
         PayloadStore store = new PayloadStore(folder(folder));
-        var batch = store.checkOutAll(List.of(polled(LARGE), polled(LARGE)));
+        var batch = store.checkOutAll(Collections.nCopies(2, polled(store.checkIn(LARGE))));
         store.close();
         assertThrows(ClaimCheckException.class, batch::next);
         assertThrows(ClaimCheckException.class, batch::next);
@@ -137,12 +141,12 @@ class PayloadStoreTest {
     @Test
     void closeEndsACallThatIsBlocked() throws Exception {
         try (Outage outage = new Outage()) {
-            outage.status = 503;
+            outage.hold();
             PayloadStore store = new PayloadStore(outage.store());
             var blocked = new FutureTask<>(() -> assertThrows(ClaimCheckException.class, () -> store.checkIn(LARGE))
                     .kind());
             new Thread(blocked).start();
-            until(() -> outage.refused.get() > 0);
+            until(() -> outage.held.get() > 0);
             store.close();
             assertEquals("Closed", blocked.get());
             assertEquals(
@@ -153,13 +157,91 @@ class PayloadStoreTest {
     }
 
     @Test
+    void checkingOutWaitsForTheStore() throws Exception {
+        try (Outage outage = new Outage();
+                PayloadStore store = new PayloadStore(outage.store())) {
+            for (int status : new int[] {403, 503}) {
+                var record = polled(store.checkIn(LARGE));
+                outage.status = status;
+                var reading = new FutureTask<>(
+                        () -> store.checkOutAll(List.of(record)).next());
+                new Thread(reading).start();
+                int before = outage.refused.get();
+                until(() -> outage.refused.get() > before + 1 || reading.isDone());
+                outage.status = 0;
+                assertArrayEquals(LARGE.value(), reading.get().value());
+            }
+        }
+    }
+
+    @Test
+    void abandonedBatchesHoldNoMemory() throws Exception {
+        succeed("-Xmx256m", Abandoning.class.getName(), folder.toString());
+    }
+
+    static final class Abandoning {
+        public static void main(String[] arguments) throws Exception {
+            List<Batch<?>> abandoned = new ArrayList<>();
+            try (PayloadStore store = new PayloadStore(folder(Path.of(arguments[0]), ".batch.memory.budget", "8MiB"))) {
+                List<ConsumerRecord<String, byte[]>> polled = new ArrayList<>();
+                store.checkInAll(Collections.nCopies(60, LARGE)).forEach(record -> polled.add(polled(record)));
+                long before = residentMib();
+                for (int round = 0; round < 10; round++) {
+                    for (Batch<?> batch :
+                            List.of(store.checkOutAll(polled), store.checkInAll(Collections.nCopies(60, LARGE)))) {
+                        batch.next();
+                        abandoned.add(batch);
+                    }
+                }
+                assertTrue(residentMib() - before < 200, "it grew by " + (residentMib() - before) + " MiB");
+            }
+        }
+
+        private static long residentMib() throws IOException {
+            return Long.parseLong(Files.readString(Path.of("/proc/self/statm")).split(" ")[1]) / 256;
+        }
+    }
+
+    @Test
+    void theErrorForAnUnusableTemporaryFolderNamesTheRemedy() throws Exception {
+        String broken = "-Djava.io.tmpdir=" + folder.resolve("absent");
+        Process child = java(broken, Child.class.getName(), folder.toString()).start();
+        String output = new String(child.getInputStream().readAllBytes(), UTF_8);
+        assertTrue(output.contains("-Dclaim.check.tmpdir") && !output.contains("Rust"), output);
+        succeed(broken, "-Dclaim.check.tmpdir=" + folder, Child.class.getName(), folder.toString());
+    }
+
+    @Test
+    void aRelocatedJarSaysSo() throws Exception {
+        // A name of the same length leaves the class files valid.
+        String moved = "shadedclaimchek";
+        ClassLoader loader = new ClassLoader(getClass().getClassLoader()) {
+            @Override
+            protected Class<?> findClass(String name) {
+                try (InputStream file = getResourceAsStream(name.replace(moved + ".", "kafkaclaimcheck/") + ".class")) {
+                    byte[] bytes = new String(file.readAllBytes(), ISO_8859_1)
+                            .replace("kafkaclaimcheck", moved)
+                            .getBytes(ISO_8859_1);
+                    return defineClass(name, bytes, 0, bytes.length);
+                } catch (IOException error) {
+                    throw new UncheckedIOException(error);
+                }
+            }
+        };
+        var constructor = loader.loadClass(moved + ".PayloadStore").getConstructor(Map.class);
+        Throwable error = assertThrows(InvocationTargetException.class, () -> constructor.newInstance(folder(folder)));
+        assertTrue(
+                error.getCause().getMessage().contains("relocated"),
+                error.getCause().toString());
+    }
+
+    @Test
     void aPanicBecomesAnException() {
-        try (Engine engine = new Engine(new ClaimCheckConfig(folder(folder)), false)) {
-            long neverStarted = Native.newOperation(engine.handle());
-            assertTrue(assertThrows(RuntimeException.class, () -> Native.advance(neverStarted, 1))
+        try (Engine engine = new Engine(new ClaimCheckConfig(folder(folder)), false);
+                Upload neverStarted = new Upload(engine, "t", payload(1), Upload.Purpose.SEND)) {
+            assertTrue(assertThrows(RuntimeException.class, neverStarted::reference)
                     .getMessage()
                     .contains("panic"));
-            Native.free(neverStarted);
         }
     }
 
@@ -202,7 +284,7 @@ class PayloadStoreTest {
     }
 
     @Test
-    void aPayloadThatIsTooLargeForTheHeapFailsItsOwnRecord() throws Exception {
+    void aFullHeapIsNotBlamedOnARecord() throws Exception {
         Process child =
                 java("-Xmx24m", SmallHeap.class.getName(), folder.toString()).start();
         String output = new String(child.getInputStream().readAllBytes(), UTF_8);
@@ -219,10 +301,13 @@ class PayloadStoreTest {
                     InputStream payload = Files.newInputStream(large)) {
                 var small = new ProducerRecord<>("t", "small", payload(5));
                 var batch = store.checkOutAll(List.of(polled(store.checkIn(LARGE, payload)), polled(small)));
-                assertEquals(
-                        "TooLarge",
-                        assertThrows(ClaimCheckException.class, batch::next).kind());
-                assertEquals("small", batch.next().key());
+                for (int attempt = 0; attempt < 2; attempt++) {
+                    try {
+                        fail("it returned " + batch.next().key());
+                    } catch (OutOfMemoryError expected) {
+                        assertTrue(batch.hasNext());
+                    }
+                }
             }
         }
     }

@@ -4,16 +4,22 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static kafkaclaimcheck.Support.*;
 import static org.junit.jupiter.api.Assertions.*;
 
+import java.lang.management.ManagementFactory;
 import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
+import javax.management.ObjectName;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.config.ConfigException;
 import org.apache.kafka.common.errors.InterruptException;
+import org.apache.kafka.common.errors.SerializationException;
 import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.common.header.internals.RecordHeaders;
 import org.apache.kafka.common.serialization.Serde;
@@ -40,9 +46,21 @@ class SerdeTest {
                         new RecordHeaders().add("claim-check", new byte[0]).add("trace", null);
                 byte[] carried = serde.serializer().serialize("t", headers, payload(size));
                 assertEquals(size == MIB, carried.length < size);
-                assertEquals(size == MIB, Body.isMarked(headers));
+                assertEquals(size == MIB, isMarked(headers));
                 assertArrayEquals(payload(size), serde.deserializer().deserialize("t", headers, carried));
                 assertEquals(new RecordHeaders().add("trace", null), headers);
+            }
+        }
+    }
+
+    @Test
+    void aSerdeThatOneClientHasClosedStillServesAnother() {
+        try (Serde<byte[]> serde = serde(folder(folder))) {
+            for (int size : new int[] {10, MIB}) {
+                serde.serializer().close();
+                byte[] carried = serde.serializer().serialize("t", new RecordHeaders(), payload(size));
+                serde.deserializer().close();
+                assertArrayEquals(payload(size), serde.deserializer().deserialize("t", carried));
             }
         }
     }
@@ -68,7 +86,7 @@ class SerdeTest {
                     payload(MIB),
                     keys.deserializer()
                             .deserialize("t", marked, keys.serializer().serialize("t", marked, payload(MIB))));
-            assertTrue(Body.isMarked(marked), "it is the value's");
+            assertTrue(isMarked(marked), "it is the value's");
             assertNull(values.deserializer()
                     .deserialize("t", marked, values.serializer().serialize("t", marked, null)));
             assertEquals(List.of(), files(folder));
@@ -113,6 +131,8 @@ class SerdeTest {
                 "claim.check.treshold", "1",
                 "claim.check.threshold", "large",
                 "claim.check.compress", "yes",
+                "claim.check.checksum", "md5",
+                "claim.check.retry.for", "30",
                 "claim.check.store", "s3://key:secret@bucket",
                 "claim.check.also.read", "s3//bucket",
                 "claim.check.delegate", "java.lang.String",
@@ -149,7 +169,7 @@ class SerdeTest {
             Files.createFile(Path.of(object + ".erased"));
             assertThrows(
                     ErasedPayloadException.class, () -> serde.deserializer().deserialize("t", headers, reference));
-            assertTrue(Body.isMarked(headers), "a dead letter must stay a reference");
+            assertTrue(isMarked(headers), "a dead letter must stay a reference");
         }
     }
 
@@ -159,8 +179,8 @@ class SerdeTest {
             Map<String, Object> store = outage.store();
             try (Serde<byte[]> serde = serde(store);
                     Serde<byte[]> impatient = serde(with(store, ".timeout.ms", 300))) {
-                byte[] reference = serde.serializer().serialize("t", payload(MIB));
                 for (int status : new int[] {403, 503}) {
+                    byte[] reference = serde.serializer().serialize("t", payload(MIB));
                     outage.status = status;
                     assertThrows(
                             ClaimCheckException.class,
@@ -182,6 +202,72 @@ class SerdeTest {
                     assertArrayEquals(payload(MIB), patient.get());
                 }
             }
+        }
+    }
+
+    @Test
+    void aFaultOfOneObjectIsItsRecordsAndAFaultOfAllIsNot() throws Exception {
+        try (Outage outage = new Outage();
+                Serde<byte[]> serde = serde(with(outage.store(), ".timeout.ms", 20_000))) {
+            for (var refusal : Map.of(400, "XMinioInvalidObjectName", 403, "InvalidObjectState")
+                    .entrySet()) {
+                byte[] reference = serde.serializer().serialize("t", payload(MIB));
+                outage.refuse(reference, refusal.getKey(), refusal.getValue());
+                FutureTask<byte[]> reading =
+                        new FutureTask<>(() -> serde.deserializer().deserialize("t", reference));
+                new Thread(reading).start();
+                cause(
+                        ClaimCheckException.class,
+                        assertThrows(ExecutionException.class, () -> reading.get(9, TimeUnit.SECONDS)));
+            }
+            byte[] reference = serde.serializer().serialize("t", payload(MIB));
+            outage.status = 400;
+            assertThrows(Error.class, () -> serde.deserializer().deserialize("t", reference));
+        }
+    }
+
+    @Test
+    void aPayloadThatTheDelegateRejectsKeepsItsMarker() {
+        try (Serde<byte[]> bytes = serde(folder(folder));
+                Serde<Long> numbers = serde(folder(folder, ".delegate", Serdes.LongSerde.class))) {
+            Headers headers = new RecordHeaders();
+            byte[] reference = bytes.serializer().serialize("t", headers, payload(MIB));
+            assertThrows(
+                    SerializationException.class, () -> numbers.deserializer().deserialize("t", headers, reference));
+            assertTrue(isMarked(headers));
+        }
+    }
+
+    @Test
+    @SuppressWarnings("unchecked")
+    void aSerdeThatWrapsOursCountsAsHidingTheReference() throws Exception {
+        try (Serde<byte[]> inner = serde(folder(folder));
+                Serde<List<byte[]>> list = Serdes.ListSerde(ArrayList.class, inner)) {
+            Headers headers = new RecordHeaders();
+            byte[] value = list.serializer().serialize("t", headers, List.of(payload(MIB), payload(1)));
+            assertArrayEquals(
+                    payload(MIB),
+                    list.deserializer().deserialize("t", headers, value).get(0));
+            assertFalse(isMarked(headers));
+            assertEquals(files(folder), files(folder.resolve("t/permanent")));
+        }
+    }
+
+    @Test
+    void serdesWithEqualSettingsShareTheirDownloadsAndAreCountedInJmx() throws Exception {
+        try (Outage outage = new Outage()) {
+            Map<String, Object> store = outage.store();
+            byte[] reference = serde(store).serializer().serialize("t", payload(MIB));
+            List<Serde<byte[]>> kept = new ArrayList<>();
+            for (int round = 0; round < 3; round++) {
+                Serde<byte[]> serde = serde(with(store, ".threshold", round));
+                assertArrayEquals(payload(MIB), serde.deserializer().deserialize("t", reference));
+                kept.add(serde);
+            }
+            assertEquals(MIB, outage.downloaded.get());
+            ObjectName bean = new ObjectName("kafka.serde:type=claim-check-metrics,direction=consume");
+            assertTrue((Double) ManagementFactory.getPlatformMBeanServer().getAttribute(bean, "offloaded-records-total")
+                    >= 3);
         }
     }
 

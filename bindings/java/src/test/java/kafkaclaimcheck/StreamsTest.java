@@ -119,8 +119,8 @@ class StreamsTest {
             input(driver, "in").pipeInput(record);
             assertEquals(LARGE, driver.getKeyValueStore("all").get("key"));
             var length = output(driver, "lengths").get(0);
-            assertEquals(List.of("2000", false), List.of(length.value(), Body.isMarked(length.headers())));
-            assertTrue(Body.isMarked(output(driver, "out").get(0).headers()));
+            assertEquals(List.of("2000", false), List.of(length.value(), isMarked(length.headers())));
+            assertTrue(isMarked(output(driver, "out").get(0).headers()));
         }
         assertEquals(
                 List.of(List.of("app-all-changelog", "in", "out"), List.of()), List.of(folders(false), folders(true)));
@@ -194,8 +194,8 @@ class StreamsTest {
     void logAndContinueLosesNoRecordToAStoreThatDeniesAccess() throws Exception {
         try (Outage outage = new Outage()) {
             Map<String, Object> store = outage.store();
-            var properties =
-                    properties(store, "deserialization.exception.handler", LogAndContinueExceptionHandler.class);
+            var properties = properties(
+                    store, "default.deserialization.exception.handler", LogAndContinueExceptionHandler.class);
             try (var driver = driver(
                     builder -> builder.<String, String>stream("in")
                             .mapValues(value -> "" + value.length())
@@ -217,7 +217,8 @@ class StreamsTest {
 
     @Test
     void theHandlerSkipsErasedRecordsAlone() throws Exception {
-        var properties = properties(folder(folder), "deserialization.exception.handler", SkipErasedHandler.class);
+        var properties =
+                properties(folder(folder), "default.deserialization.exception.handler", SkipErasedHandler.class);
         try (var driver = driver(builder -> builder.stream("in").to("out"), properties)) {
             String reference = reference(folder(folder));
             Path object = files(folder).get(0);
@@ -225,17 +226,49 @@ class StreamsTest {
             input(driver, "in").pipeInput("key", reference);
             assertEquals(List.of(), output(driver, "out"));
             Files.delete(marker);
-            assertThrows(StreamsException.class, () -> input(driver, "in").pipeInput("key", reference));
+            String lost = reference(folder(folder));
+            Files.delete(files(folder).get(0));
+            assertThrows(StreamsException.class, () -> input(driver, "in").pipeInput("key", lost));
         }
     }
 
     @Test
+    void aWrongKeyFailsTheJobAndSkipsNothing() throws Exception {
+        try (Outage outage = new Outage()) {
+            Map<String, Object> store = outage.store();
+            var properties = properties(
+                    store, "default.deserialization.exception.handler", LogAndContinueExceptionHandler.class);
+            try (var driver = driver(builder -> builder.stream("in").to("out"), properties)) {
+                String reference = reference(store);
+                outage.status = 403;
+                assertThrows(Error.class, () -> input(driver, "in").pipeInput("key", reference));
+            }
+        }
+    }
+
+    @Test
+    void aStoredValueIsNotJudgedByTheCurrentRecordsHeaders() {
+        Consumer<StreamsBuilder> topology = builder -> {
+            var stream = builder.<String, String>stream("in");
+            stream.to("archive");
+            stream.join(builder.<String, String>table("table"), (large, small) -> small)
+                    .to("out");
+        };
+        try (var driver = driver(topology, properties(folder(folder)))) {
+            input(driver, "table").pipeInput("key", "small");
+            input(driver, "in").pipeInput("key", LARGE);
+            assertEquals("small", output(driver, "out").get(0).value());
+        }
+    }
+
+    @Test
+    @Tag("from-4.2")
     void aDeadLetterThatHasLostItsMarkerStillResolves() {
         var properties = properties(
                 folder(folder),
                 "errors.dead.letter.queue.topic.name",
                 "dead",
-                "deserialization.exception.handler",
+                "default.deserialization.exception.handler",
                 LogAndContinueExceptionHandler.class);
         try (var numbers = new ClaimCheckSerde<>(Serdes.Long());
                 var bytes = SerdeTest.<byte[]>serde(folder(folder))) {
@@ -295,7 +328,8 @@ class StreamsTest {
                     orphans.serializer().serialize(out, payload(MIB));
                 }
                 String report = new String(
-                        claimCheck("gc --all-topics --delete --no-copies --grace 0s --settle 0s --json" + place),
+                        claimCheck(
+                                "gc --all-topics --delete --no-copies --adopt --grace 0s --settle 0s --json" + place),
                         UTF_8);
                 assertTrue(report.contains("-changelog") && report.contains("-repartition"), report);
                 properties.put("state.dir", state + "/second");
