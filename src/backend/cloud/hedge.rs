@@ -4,7 +4,7 @@
 //! memory.
 
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::{Either, select};
@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use super::part_safety::{PartSafety, is_part};
 use super::timings::{Class, Timings};
 use crate::telemetry::{self, Direction};
+
+const LOOK_EVERY: Duration = Duration::from_millis(15);
 
 type HttpResult = Result<HttpResponse, HttpError>;
 
@@ -35,12 +37,13 @@ impl Hedging {
         let started = Instant::now();
         let mut first = pin!(self.attempt(request, class));
         loop {
-            let Some(delay) = self.timings.lock().delay(class) else { return first.await };
-            if let Ok(answer) = tokio::time::timeout(delay, &mut first).await {
+            // What counts as late is learnt while this request waits, so a deadline set now could be wrong or missing.
+            let next_look = LOOK_EVERY.max(started.elapsed() / 8);
+            if let Ok(answer) = tokio::time::timeout(next_look, &mut first).await {
                 return answer;
             }
             let is_safe = !is_part(request) || self.parts.allows_a_second_copy();
-            if is_safe && self.timings.lock().try_hedge(started, Instant::now()) {
+            if is_safe && self.timings.lock().try_hedge(class, started, Instant::now()) {
                 break;
             }
         }

@@ -45,14 +45,15 @@ impl Class {
 
 impl Timings {
     /// Returns the delay after which a request is late, or `None` until there are enough samples.
-    pub(super) fn delay(&self, class: Class) -> Option<Duration> {
+    fn delay(&self, class: Class) -> Option<Duration> {
         self.recent.get(&class)?.delay
     }
 
-    /// Returns whether a hedge may be sent, and charges for it. A hedge helps only if the store is healthy. Unless a
-    /// later request has shown that it is, only one hedge is sent, as a probe.
-    pub(super) fn try_hedge(&mut self, sent: Instant, now: Instant) -> bool {
-        let is_granted = self.unproven_at.is_none() && self.saved >= ANSWERS_PER_HEDGE;
+    /// Returns whether a request is late and may be hedged, and charges for that. A hedge helps only if the store is
+    /// healthy. Unless a later request has shown that it is, only one hedge is sent, as a probe.
+    pub(super) fn try_hedge(&mut self, class: Class, sent: Instant, now: Instant) -> bool {
+        let is_late = self.delay(class).is_some_and(|delay| now - sent >= delay);
+        let is_granted = is_late && self.unproven_at.is_none() && self.saved >= ANSWERS_PER_HEDGE;
         if is_granted {
             self.saved -= ANSWERS_PER_HEDGE;
             if self.healthy_at < Some(sent) {
@@ -125,7 +126,7 @@ mod tests {
         let (mut timings, mut now, mut hedges) = (Timings::default(), Instant::now(), 0);
         for _ in 0..1_000 {
             timings.answered(class(), now, now + USUAL);
-            hedges += usize::from(timings.try_hedge(now, now));
+            hedges += usize::from(timings.try_hedge(class(), now, now + USUAL * 2));
             now += USUAL;
         }
         assert_eq!(hedges, 40);
@@ -135,19 +136,20 @@ mod tests {
     fn a_probe_that_did_not_help_is_forgotten_once_the_store_answers_on_time_again() {
         let start = Instant::now();
         let mut timings = warmed_up(start);
-        assert!(timings.try_hedge(start + USUAL, start + USUAL * 3));
+        assert!(!timings.try_hedge(class(), start + USUAL, start + USUAL * 2), "it is not late yet");
+        assert!(timings.try_hedge(class(), start + USUAL, start + USUAL * 3));
         timings.answered(class(), start + USUAL * 4, start + USUAL * 5);
-        assert!(timings.try_hedge(start + USUAL * 6, start + USUAL * 8));
+        assert!(timings.try_hedge(class(), start + USUAL * 6, start + USUAL * 8));
     }
 
     #[test]
     fn a_store_that_is_slow_for_everyone_gets_one_hedge_and_one_that_throttles_none() {
         let start = Instant::now();
         let (mut timings, sent) = (warmed_up(start), start + USUAL);
-        assert_eq!((0..32).filter(|_| timings.try_hedge(sent, sent + USUAL * 2)).count(), 1);
+        assert_eq!((0..32).filter(|_| timings.try_hedge(class(), sent, sent + USUAL * 2)).count(), 1);
         timings.answered(class(), sent + USUAL * 3, sent + USUAL * 4);
-        assert!(timings.try_hedge(sent, sent + USUAL * 4), "a later request has shown that the store is well");
+        assert!(timings.try_hedge(class(), sent, sent + USUAL * 4), "a later request has shown that the store is well");
         timings.throttled();
-        assert!(!timings.try_hedge(sent, sent + USUAL * 4));
+        assert!(!timings.try_hedge(class(), sent, sent + USUAL * 4));
     }
 }

@@ -9,6 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use super::*;
 use crate::support::mock_s3::once;
 use crate::support::stores::Place;
+use crate::support::until;
 
 const NEVER: Behaviour = Behaviour::Delay(Duration::from_secs(3_600));
 
@@ -44,6 +45,21 @@ async fn a_late_put_or_get_is_sent_again() {
             let round_trip = async { store.fetch(&store.offload("late", vec![7]).await?).await };
             assert_eq!(beside_other_requests(&store, round_trip).await.unwrap(), [7][..]);
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_request_that_is_sent_before_any_timing_is_known_is_hedged_too() {
+    deadline(async {
+        let mock = MockS3::start(once(|it| it.method == "GET" && it.path.contains("late"), NEVER)).await;
+        let reference = patient(&mock).build().unwrap().offload("late", vec![7]).await.unwrap();
+        let new = patient(&mock).build().unwrap();
+        let others = async {
+            until(async || mock.count("GET") > 0).await;
+            beside_other_requests(&new, std::future::pending()).await
+        };
+        assert_eq!(tokio::select! { it = new.fetch(&reference) => it, never = others => never }.unwrap(), [7][..]);
     })
     .await;
 }
