@@ -46,6 +46,7 @@ pub(crate) struct Acker {
 }
 
 impl Acker {
+    #[inline]
     pub(crate) fn new(consumer: Arc<dyn ConsumerHandle>, token: AckToken, done_when: DoneWhen) -> Self {
         Self { consumer, token, done_when, is_acknowledged: false.into(), read_failed: false.into() }
     }
@@ -80,7 +81,7 @@ impl<C: ConsumerContext + 'static> ConsumerHandle for Shared<C> {
     }
 
     fn dropped(&self, token: AckToken) {
-        self.state.lock().dropped.push(token);
+        self.state.lock().add_dropped(token);
     }
 
     fn abandoned(&self, token: AckToken, why: &str) {

@@ -133,6 +133,7 @@ impl AnyMessage for LazyMessage {
 }
 
 impl Received for ClaimCheckMessage {
+    #[inline]
     fn from_handover(Handover { record, stored, acker }: Handover) -> Self {
         Self { record, stored: stored.map(Box::new), acker: Some(acker) }
     }
@@ -143,6 +144,7 @@ impl Received for ClaimCheckMessage {
 }
 
 impl Received for LazyMessage {
+    #[inline]
     fn from_handover(Handover { record, stored, acker }: Handover) -> Self {
         Self { record, stored, acker: Some(Arc::new(acker)) }
     }

@@ -28,6 +28,7 @@ pub(crate) struct Contents {
 }
 
 impl Record {
+    #[inline]
     pub(crate) fn copy(message: &impl Message, topic: Arc<str>) -> Self {
         let contents = Contents {
             key: message.key().map(Vec::from),
@@ -43,6 +44,7 @@ impl Record {
         }
     }
 
+    #[inline]
     pub(crate) fn memory(&self) -> usize {
         let Contents { key, value, headers } = &self.contents;
         size_of::<Self>()

@@ -1,13 +1,12 @@
 //! The message that a consumer returns, and the reader of its payload.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use kafka_claim_check::bytes::Bytes;
 use kafka_claim_check::{AnyMessage, ClaimCheckMessage, ErrorKind, LazyMessage, PayloadReader, RecordBody};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
 use tokio::io::AsyncBufReadExt;
 
@@ -30,7 +29,8 @@ pub(crate) struct Received {
 #[pyclass(frozen, module = "kafka_claim_check")]
 pub(crate) struct Message {
     pub(crate) received: Local<Arc<Received>>,
-    value: PyOnceLock<Option<Py<PyBytes>>>,
+    /// Making it never lets go of the GIL, so no other thread can wait for it while holding that.
+    value: OnceLock<Option<Py<PyBytes>>>,
     /// The Python module that wraps its readers: the blocking or the asyncio one.
     readers: &'static str,
 }
@@ -72,7 +72,7 @@ impl Message {
     pub(crate) fn new(process: &'static Process, record: Record, readers: &'static str) -> Self {
         Self {
             received: process.keep(Arc::new(Received { record, read_failed: false.into() })),
-            value: PyOnceLock::new(),
+            value: OnceLock::new(),
             readers,
         }
     }
@@ -96,7 +96,7 @@ impl Message {
             return Err(errors::invalid("a lazy consumer's message has no value: use reader() or save()"));
         };
         let copy = || rdkafka::Message::payload(message).map(|payload| PyBytes::new(py, payload).unbind());
-        Ok(self.value.get_or_init(py, copy).as_ref())
+        Ok(self.value.get_or_init(copy).as_ref())
     }
 
     fn key(&self) -> PyResult<Option<&[u8]>> {

@@ -88,6 +88,15 @@ pub(crate) struct Queued<R> {
     eofs_after: u32,
 }
 
+/// What has become of a polled record.
+pub(crate) enum Admitted<R> {
+    Queued,
+    /// It is queued, and is the first from where the group's offset or `auto.offset.reset` has put the client.
+    First(AssignmentEpoch),
+    /// It has been handed over at once.
+    Direct(R, AckToken),
+}
+
 pub(crate) enum Output<R, E> {
     Record(R, AckToken),
     /// The record is skipped, because it is gone from both Kafka and the store, or its payload was erased.
@@ -123,15 +132,17 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         }
     }
 
-    /// Adds a record that the client has returned. If it is the first from where the group's offset or
-    /// `auto.offset.reset` has put the client, this returns the partition's epoch.
+    /// Adds a record that the client has returned. If the application `is_asking` for one, and this one would be next
+    /// anyway, it skips the queue.
+    #[inline]
     pub(crate) fn admit(
         &mut self,
         (topic, number): (&str, i32),
         (offset, leader_epoch): (i64, i32),
+        is_asking: bool,
         now: Instant,
         arrival: impl FnOnce(&PartitionId) -> Arrival<R, E>,
-    ) -> Option<AssignmentEpoch> {
+    ) -> Admitted<R> {
         let is_latest =
             |lane: &usize| self.at(*lane).is_some_and(|it| it.id.number == number && *it.id.topic == *topic);
         let lane = self.latest.filter(is_latest).or_else(|| self.lane(topic, number));
@@ -144,11 +155,16 @@ impl<R: Item, E: Clone> Buffer<R, E> {
             self.prefetcher.truncate(lane, |queued| queued.offset >= offset);
         }
         let Arrival { item: record, bytes, download } = arrival(&partition.id);
+        let is_ready = matches!(download, Ok(None)) && !self.pauses.is_by_user(&partition.id);
         let item = Queued { record, offset, leader_epoch, eofs_after: 0 };
-        self.prefetcher.push(lane, Arrival { item, bytes, download }, now);
         self.latest = Some(lane);
         self.polled_at = Some(now);
-        begins
+        if is_asking && is_ready && begins.is_none() && self.is_empty() {
+            let token = self.hand_over(lane, &item, now);
+            return Admitted::Direct(item.record, token);
+        }
+        self.prefetcher.push(lane, Arrival { item, bytes, download }, now);
+        begins.map_or(Admitted::Queued, Admitted::First)
     }
 
     pub(crate) fn admit_error(&mut self, error: E) {
@@ -174,6 +190,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Takes the next record or event for the application.
+    #[inline]
     pub(crate) fn next(&mut self, now: Instant) -> Option<Output<R, E>> {
         if let Some(event) = self.events.pop_front() {
             return Some(Output::Event(event));
@@ -186,6 +203,11 @@ impl<R: Item, E: Clone> Buffer<R, E> {
                 Output::Record(queued.record, token)
             }
         })
+    }
+
+    /// Returns whether no record or event waits for the application.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.prefetcher.usage().items == 0 && self.events.is_empty()
     }
 
     /// Returns whether [`next`](Self::next) is certain to return a record.
@@ -207,6 +229,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         partition.offsets.finish(token.span).inspect(|_| partition.open_since = now)
     }
 
+    #[inline]
     fn hand_over(&mut self, lane: usize, queued: &Queued<R>, now: Instant) -> AckToken {
         let partition = self.partitions[lane].as_mut().expect("a lane with records has a partition");
         if !partition.offsets.has_open_records() {

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::prefetch::{Arrival, Item, ItemId, Limits, Outcome, Usage};
-use super::{AckToken, Buffer, Event, Output, PartitionId};
+use super::{AckToken, Admitted, Buffer, Event, Output, PartitionId};
 use crate::kafka::offsets::{NO_LEADER_EPOCH, OffsetAndEpoch};
 
 const TOPIC: &str = "t";
@@ -22,7 +22,8 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone)]
 enum Step {
-    Poll(usize),
+    /// A poll, and whether the application is asking for a record.
+    Poll(usize, bool),
     Complete(Index, bool),
     /// A download learns that it needs this many bytes.
     Grow(Index, usize),
@@ -44,7 +45,7 @@ fn step() -> impl Strategy<Value = Step> {
     let partition = || 0..PARTITIONS;
     let place = || (partition(), any::<Index>());
     prop_oneof![
-        30 => partition().prop_map(Step::Poll),
+        30 => (partition(), any::<bool>()).prop_map(|(partition, is_asking)| Step::Poll(partition, is_asking)),
         12 => (any::<Index>(), prop::bool::weighted(0.8)).prop_map(|(index, ok)| Step::Complete(index, ok)),
         4 => (any::<Index>(), 0..300usize).prop_map(|(index, bytes)| Step::Grow(index, bytes)),
         16 => Just(Step::Next),
@@ -133,7 +134,7 @@ impl World {
     fn take(&mut self, step: Step) {
         let now = self.now;
         match step {
-            Step::Poll(partition) => _ = self.poll(&[partition]),
+            Step::Poll(partition, is_asking) => _ = self.poll(&[partition], is_asking),
             Step::Complete(index, ok) if !self.downloads.is_empty() => {
                 self.complete(index.index(self.downloads.len()), ok)
             }
@@ -199,7 +200,7 @@ impl World {
     }
 
     /// Polls a record from the first of these partitions that has one. Returns whether there was any.
-    fn poll(&mut self, partitions: &[usize]) -> bool {
+    fn poll(&mut self, partitions: &[usize], is_asking: bool) -> bool {
         let is_overdue = self.buffer.is_due_a_poll(self.now - POLL_PERIOD);
         let should_poll = self.buffer.should_poll(self.now);
         assert!(should_poll || !is_overdue, "the client would be thrown out of its group");
@@ -221,7 +222,11 @@ impl World {
         partition.client_at = OffsetAndEpoch { offset: offset + 1, leader_epoch };
         partition.polled.push_back(record);
         let arrival = Arrival { item: record, bytes: 1, download: Ok(record.download_bytes()) };
-        self.buffer.admit((TOPIC, record.partition as i32), (offset, leader_epoch), self.now, |_| arrival);
+        let (id, position) = ((TOPIC, record.partition as i32), (offset, leader_epoch));
+        if let Admitted::Direct(record, token) = self.buffer.admit(id, position, is_asking, self.now, |_| arrival) {
+            assert!(!self.partitions[record.partition].user_paused && record.download_bytes().is_none());
+            self.hand_over(record, token);
+        }
         true
     }
 
@@ -300,7 +305,7 @@ impl World {
         let deadline = self.now + within;
         while !self.partitions[partitions.clone()].iter().all(|it| it.log.iter().all(|r| r.is_before(it.stored))) {
             assert!(self.now < deadline, "partitions {partitions:?} were not served");
-            while self.poll(&[3, 2, 1, 0]) {}
+            while self.poll(&[3, 2, 1, 0], true) {}
             let has_ended = |(_, record, since): &(ItemId, LogRecord, Instant)| {
                 record.partition < FIRST_HANGING || self.now - *since >= hangs_fail_after
             };
@@ -332,7 +337,7 @@ proptest! {
         // Partition 1 needs memory that the hanging downloads hold, and gets it when they time out.
         world.drain(0..FIRST_HANGING, STALL_TIMEOUT * 100, STALL_TIMEOUT);
         world.drain(0..PARTITIONS, STALL_TIMEOUT * 10, Duration::ZERO);
-        world.poll(&[]);
+        world.poll(&[], false);
         prop_assert!(world.partitions.iter().all(|partition| !partition.client_paused));
         prop_assert_eq!(world.buffer.prefetcher.usage(), Usage::default());
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::kafka::offsets::{NO_LEADER_EPOCH, OffsetAndEpoch};
 
-/// The offsets that one record accounts for: its own, and any gap that compaction or a transaction left before it.
+/// The offsets that a record, or a run of records, accounts for: its own, and any gap that compaction or a transaction
+/// left before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Span {
     start: i64,
@@ -39,6 +40,11 @@ impl Span {
     pub(crate) fn offset(&self) -> i64 {
         self.end.position.offset - 1
     }
+
+    /// Returns the span of both, if `next` begins where this one ends.
+    pub(crate) fn join(self, next: Self) -> Option<Self> {
+        (self.end.index == next.start).then_some(Self { end: next.end, ..self })
+    }
 }
 
 impl Offsets {
@@ -62,6 +68,7 @@ impl Offsets {
         !self.done_ranges.is_empty()
     }
 
+    #[inline]
     pub(crate) fn hand_over(&mut self, offset: i64, leader_epoch: i32) -> Span {
         let position = OffsetAndEpoch { offset, leader_epoch };
         let before = self.handed_over.unwrap_or_else(|| *self.done.insert(Boundary { index: offset, position }));
@@ -74,7 +81,7 @@ impl Offsets {
         Span { start: before.index, end }
     }
 
-    /// Marks one record done. Returns the position to store, if that has moved.
+    /// Marks a span's records done. Returns the position to store, if that has moved.
     pub(crate) fn finish(&mut self, Span { start, end }: Span) -> Option<OffsetAndEpoch> {
         if start <= self.done?.index {
             return self.advance(end);
@@ -173,6 +180,16 @@ mod tests {
         let mut offsets = Offsets::default();
         let [kept, ..] = [(9, 0), (10, 0), (10, 1)].map(|(offset, epoch)| offsets.hand_over(offset, epoch));
         assert_eq!(offsets.finish(kept), Some(OffsetAndEpoch { offset: 10, leader_epoch: 0 }));
+    }
+
+    #[test]
+    fn a_run_is_finished_as_one_and_never_covers_a_record_between_its_ends() {
+        let mut offsets = Offsets::default();
+        let [first, second, third, fourth] = [10, 11, 20, 21].map(|offset| offsets.hand_over(offset, 0));
+        assert_eq!((first.join(third), second.join(first)), (None, None));
+        assert_eq!(offsets.finish(second.join(third).unwrap()), None);
+        assert_eq!(offsets.finish(first).unwrap().offset, 21);
+        assert_eq!(offsets.finish(fourth).unwrap().offset, 22);
     }
 
     proptest! {

@@ -42,7 +42,7 @@ impl Rig {
     fn admit(&mut self, partition: (&str, i32), offsets: impl IntoIterator<Item = i64>, download: Option<usize>) {
         for offset in offsets {
             let arrival = |_: &_| Arrival { item: Download(None), bytes: 1, download: Ok(download) };
-            self.buffer.admit(partition, (offset, 0), self.now, arrival);
+            self.buffer.admit(partition, (offset, 0), false, self.now, arrival);
         }
         self.start_downloads();
     }

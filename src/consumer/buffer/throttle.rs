@@ -55,6 +55,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Decides whether to poll again straight after a record.
+    #[inline]
     pub(crate) fn should_poll_again(&self) -> bool {
         self.over_share().is_none() && (self.prefetcher.has_downloads() || !self.has_ready(self.wanted.max(BATCH)))
     }
@@ -126,6 +127,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Lets a paused partition resume at half of its share, so that it is not paused again at once.
+    #[inline]
     pub(super) fn ease_throttle(&mut self, lane: usize) {
         if let Some(throttle) = self.partitions[lane].as_mut().and_then(|partition| partition.throttle.as_mut())
             && !throttle.may_end
@@ -136,11 +138,13 @@ impl<R: Item, E: Clone> Buffer<R, E> {
         }
     }
 
+    #[inline]
     fn has_ready(&self, records: usize) -> bool {
         self.prefetcher.usage().items >= records && self.prefetcher.has_output()
     }
 
     /// Returns the last polled partition if it is over its share. Any other is checked when its next record arrives.
+    #[inline]
     fn over_share(&self) -> Option<usize> {
         let is_fetched =
             |lane| self.at(lane).is_some_and(|it| it.throttle.is_none() && !self.pauses.is_by_user(&it.id));

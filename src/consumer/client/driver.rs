@@ -16,11 +16,12 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
+use super::pending::PendingRecord;
 use super::shared::{Shared, closed};
 use super::turns::{Turn, Turns};
 use crate::consumer::RecvError;
-use crate::consumer::buffer::PartitionId;
 use crate::consumer::buffer::pauses::Changes;
+use crate::consumer::buffer::{AckToken, Admitted, PartitionId};
 use crate::kafka::log::DebugLog;
 use crate::kafka::offsets::{OffsetAndEpoch, leader_epoch};
 use crate::kafka::stream::OwnedStream;
@@ -51,6 +52,21 @@ struct Poller<C: ConsumerContext + 'static> {
 }
 
 type Request<C> = Box<dyn FnOnce(&Arc<Shared<C>>) + Send>;
+
+type PollerTurn<'a, C> = Turn<'a, Box<Poller<C>>, Request<C>>;
+
+/// Where to put a record that skips the buffer, if the application is asking for one.
+type Direct<'a> = Option<&'a mut Option<(PendingRecord, AckToken)>>;
+
+/// What one poll has brought.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Polled {
+    Record,
+    /// A record, after which no more are wanted for now.
+    EnoughRecords,
+    Event,
+    Nothing,
+}
 
 /// The waker that the client is polled with.
 #[derive(Default)]
@@ -95,18 +111,23 @@ impl<C: ConsumerContext + 'static> Shared<C> {
     /// Polls for one turn. Returns `false` if another thread has the client; that thread notifies when it has finished.
     pub(crate) fn poll_client(self: &Arc<Self>, now: Instant) -> bool {
         let Some(mut turn) = self.driver.turns.try_take() else { return false };
-        let has_output = {
-            let _polling = Polling::begin(&self.driver);
-            if let Some(debug_log) = &turn.value().debug_log {
-                debug_log.serve();
-            }
-            self.read_ahead(&mut turn, now)
-        };
+        let has_output = self.while_polling(&mut turn, |turn| self.read_ahead(turn, now));
         self.state.lock().commit_starts(&turn.value().client);
-        if turn.end(|request| request(self)) || has_output {
-            self.driver.changed().notify_waiters();
-        }
+        self.end_turn(turn, has_output);
         true
+    }
+
+    /// Polls once, for a `recv` that has found the buffer empty. Most records need no download, and then skip the
+    /// buffer, which saves a fifth of their instructions. Anything else is buffered as usual.
+    pub(crate) fn poll_direct(self: &Arc<Self>, now: Instant) -> Option<(PendingRecord, AckToken)> {
+        let mut turn = self.driver.turns.try_take()?;
+        let mut direct = None;
+        let polled = self.while_polling(&mut turn, |turn| self.poll_once(turn.value(), Some(&mut direct), now));
+        if direct.is_none() {
+            self.state.lock().commit_starts(&turn.value().client);
+        }
+        self.end_turn(turn, direct.is_none() && polled != Polled::Nothing);
+        direct
     }
 
     /// Changes the client and the buffer together, with no poll in between.
@@ -170,12 +191,25 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }
     }
 
+    fn while_polling<T>(&self, turn: &mut PollerTurn<'_, C>, poll: impl FnOnce(&mut PollerTurn<'_, C>) -> T) -> T {
+        let _polling = Polling::begin(&self.driver);
+        if let Some(debug_log) = &turn.value().debug_log {
+            debug_log.serve();
+        }
+        poll(turn)
+    }
+
+    fn end_turn(self: &Arc<Self>, turn: PollerTurn<'_, C>, has_output: bool) {
+        if turn.end(|request| request(self)) || has_output {
+            self.driver.changed().notify_waiters();
+        }
+    }
+
     /// Polls until the buffer has enough or the client has nothing more. Returns whether anything arrived.
-    fn read_ahead(self: &Arc<Self>, turn: &mut Turn<'_, Box<Poller<C>>, Request<C>>, now: Instant) -> bool {
-        let signal = &self.driver.signal;
-        let mut follows_record = false;
+    fn read_ahead(self: &Arc<Self>, turn: &mut PollerTurn<'_, C>, now: Instant) -> bool {
+        let mut last = Polled::Nothing;
         for polls in 0..POLLS_PER_TURN {
-            if !follows_record {
+            if last != Polled::Record {
                 std::iter::from_fn(|| turn.next_request()).for_each(|request| request(self));
                 let should_poll = self.state.lock().should_poll(now);
                 self.update_pauses(&turn.value().client);
@@ -183,43 +217,57 @@ impl<C: ConsumerContext + 'static> Shared<C> {
                     return polls > 0;
                 }
             }
-            let Poller { stream, waker, client, .. } = &mut **turn.value();
-            signal.was_woken.store(false, Ordering::Relaxed);
-            follows_record = false;
-            match stream.poll_next(&mut Context::from_waker(waker)) {
-                Poll::Ready(Some(Ok(message))) if self.admit(&message, now) => follows_record = true,
-                Poll::Ready(Some(Ok(_))) => break,
-                Poll::Ready(Some(Err(KafkaError::PartitionEOF(number)))) => {
-                    self.state.lock().buffer.admit_end_of_partition(number, 0);
-                }
-                Poll::Ready(Some(Err(error))) => {
-                    self.state.lock().buffer.admit_error(RecvError::kafka(error));
-                    // A fatal error unassigns without an event.
-                    self.follow_assignment(client);
-                }
-                // rdkafka serves one event per poll and then wakes its caller. Reading the assignment after each event
-                // catches every revoke, even if the next event assigns the same partition again.
-                Poll::Pending if signal.was_woken.load(Ordering::Relaxed) => self.follow_assignment(client),
-                Poll::Pending | Poll::Ready(None) => {
-                    self.state.lock().buffer.polled(now);
-                    return polls > 0;
-                }
+            last = self.poll_once(turn.value(), None, now);
+            match last {
+                Polled::Record | Polled::Event => {}
+                Polled::EnoughRecords => break,
+                Polled::Nothing => return polls > 0,
             }
         }
         true
     }
 
-    /// Adds a record to the buffer. Returns whether to poll again.
-    fn admit(self: &Arc<Self>, message: &BorrowedMessage<'_>, now: Instant) -> bool {
+    fn poll_once(self: &Arc<Self>, poller: &mut Poller<C>, direct: Direct<'_>, now: Instant) -> Polled {
+        let (Poller { stream, waker, client, .. }, signal) = (poller, &self.driver.signal);
+        signal.was_woken.store(false, Ordering::Relaxed);
+        match stream.poll_next(&mut Context::from_waker(waker)) {
+            Poll::Ready(Some(Ok(message))) => return self.admit(&message, direct, now),
+            Poll::Ready(Some(Err(KafkaError::PartitionEOF(number)))) => {
+                self.state.lock().buffer.admit_end_of_partition(number, 0);
+            }
+            Poll::Ready(Some(Err(error))) => {
+                self.state.lock().buffer.admit_error(RecvError::kafka(error));
+                // A fatal error unassigns without an event.
+                self.follow_assignment(client);
+            }
+            // rdkafka serves one event per poll and then wakes its caller. Reading the assignment after each event
+            // catches every revoke, even if the next event assigns the same partition again.
+            Poll::Pending if signal.was_woken.load(Ordering::Relaxed) => self.follow_assignment(client),
+            Poll::Pending | Poll::Ready(None) => {
+                self.state.lock().buffer.polled(now);
+                return Polled::Nothing;
+            }
+        }
+        Polled::Event
+    }
+
+    fn admit(self: &Arc<Self>, message: &BorrowedMessage<'_>, direct: Direct<'_>, now: Instant) -> Polled {
         let partition = (message.topic(), message.partition());
         let (offset, leader_epoch) = (message.offset(), leader_epoch(message));
         let mut state = self.state.lock();
+        let is_asking = direct.is_some() && !state.is_closed();
         let arrival = |partition: &_| self.claims.arrival(message, partition);
-        if let Some(epoch) = state.buffer.admit(partition, (offset, leader_epoch), now, arrival) {
-            state.store_start(epoch, OffsetAndEpoch { offset, leader_epoch });
+        match state.buffer.admit(partition, (offset, leader_epoch), is_asking, now, arrival) {
+            Admitted::Queued => {}
+            Admitted::First(epoch) => state.store_start(epoch, OffsetAndEpoch { offset, leader_epoch }),
+            Admitted::Direct(record, token) => {
+                self.note_handover(&mut state, token, now);
+                *direct.expect("the application is asking") = Some((record, token));
+                return Polled::EnoughRecords;
+            }
         }
         self.start_downloads(&mut state, now);
-        !state.is_closed() && state.buffer.should_poll_again()
+        if !state.is_closed() && state.buffer.should_poll_again() { Polled::Record } else { Polled::EnoughRecords }
     }
 
     pub(super) fn update_pauses(&self, client: &StreamConsumer<C>) {

@@ -47,6 +47,7 @@ pub(crate) struct StoredValue {
 }
 
 impl Claims {
+    #[inline]
     pub(crate) fn arrival(&self, message: &impl Message, partition: &PartitionId) -> Arrival<PendingRecord, RecvError> {
         let mut record = Record::copy(message, partition.topic.clone());
         let Contents { key, value, headers } = &mut record.contents;
@@ -70,6 +71,7 @@ impl Claims {
     }
 
     /// Restores the record that the application sent. The format's headers are removed, so it is also safe to forward.
+    #[inline]
     pub(crate) fn restore(
         &self,
         PendingRecord { mut record, claimed }: PendingRecord,

@@ -83,6 +83,11 @@ impl<C: ConsumerContext + 'static> Shared<C> {
             state.finish_dropped(now);
         }
         self.start_downloads(&mut state, now);
+        // A `recv` that has had to wait fills the buffer instead, so that tasks which share the consumer seldom collide.
+        if wanted == Some(1) && is_idle && state.may_poll_direct() {
+            drop(state);
+            return self.poll_direct(now).map(Ok).or_else(|| self.try_take(now, None));
+        }
         if !state.is_closed() && (!is_idle || state.should_poll(now) || state.buffer.pauses.has_changes()) {
             drop(state);
             let has_polled = self.poll_client(now);
@@ -108,6 +113,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }))
     }
 
+    #[inline]
     fn next(&self, state: &mut State<C>, now: Instant) -> Option<Result<(PendingRecord, AckToken), Event<RecvError>>> {
         loop {
             match state.buffer.next(now)? {
@@ -118,15 +124,20 @@ impl<C: ConsumerContext + 'static> Shared<C> {
                 }
                 Output::Event(event) => return Some(Err(event)),
                 Output::Record(pending, token) => {
-                    if matches!(self.done_when, DoneWhen::HandedOver | DoneWhen::Polled) {
-                        state.finish(token, now);
-                    }
+                    self.note_handover(state, token, now);
                     return Some(Ok((pending, token)));
                 }
             }
         }
     }
 
+    pub(super) fn note_handover(&self, state: &mut State<C>, token: AckToken, now: Instant) {
+        if matches!(self.done_when, DoneWhen::HandedOver | DoneWhen::Polled) {
+            state.finish(token, now);
+        }
+    }
+
+    #[inline]
     fn hand_over(self: &Arc<Self>, pending: PendingRecord, token: AckToken) -> Handover {
         let (record, stored) = self.claims.restore(pending);
         Handover { record, stored, acker: Acker::new(self.clone(), token, self.done_when) }

@@ -2,7 +2,7 @@
 //!
 //! One lock guards [`State`]. It is held briefly, and never across a poll or a callback.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
@@ -38,7 +38,7 @@ pub(crate) struct Shared<C: ConsumerContext + 'static> {
 pub(crate) struct State<C: ConsumerContext + 'static> {
     pub(crate) buffer: Buffer<PendingRecord, RecvError>,
     /// The records that count as done at the next `recv`.
-    pub(crate) dropped: Vec<AckToken>,
+    dropped: VecDeque<AckToken>,
     /// Whether the application marks records done here, and not just in its transactions.
     pub(crate) has_acknowledged: bool,
     pub(super) starts: Starts,
@@ -101,7 +101,7 @@ impl<C: ConsumerContext + 'static> State<C> {
         let starts = Starts::new(&client, done_when)?;
         Ok(Self {
             buffer,
-            dropped: Vec::new(),
+            dropped: VecDeque::new(),
             has_acknowledged: false,
             starts,
             is_fetching_topic_ids: false,
@@ -120,6 +120,11 @@ impl<C: ConsumerContext + 'static> State<C> {
         !self.is_closed() && self.buffer.should_poll(now)
     }
 
+    /// Returns whether the next polled record could be the application's next, with nothing to do before the poll.
+    pub(crate) fn may_poll_direct(&self) -> bool {
+        !self.is_closed() && self.buffer.is_empty() && !self.buffer.pauses.has_changes()
+    }
+
     pub(crate) fn assign(&mut self, assigned: &BTreeSet<PartitionId>) {
         self.buffer.assign(assigned, Instant::now());
         for store in self.offset_stores.iter_mut().flatten() {
@@ -134,16 +139,21 @@ impl<C: ConsumerContext + 'static> State<C> {
         }
     }
 
-    /// Marks the dropped records done. Consecutive records of one partition store its offset only once.
-    pub(crate) fn finish_dropped(&mut self, now: Instant) {
-        let mut dropped = std::mem::take(&mut self.dropped);
-        for run in dropped.chunk_by(|a, b| a.epoch == b.epoch) {
-            if let Some(position) = run.iter().fold(None, |moved, token| self.buffer.finish(*token, now).or(moved)) {
-                self.store(run[0].epoch, position);
-            }
+    /// Notes a record that is done at the next `recv`. Consecutive records become one run, which is finished as one.
+    pub(crate) fn add_dropped(&mut self, token: AckToken) {
+        if let Some(last) = self.dropped.back_mut().filter(|last| last.epoch == token.epoch)
+            && let Some(run) = last.span.join(token.span)
+        {
+            last.span = run;
+        } else {
+            self.dropped.push_back(token);
         }
-        dropped.clear();
-        self.dropped = dropped;
+    }
+
+    pub(crate) fn finish_dropped(&mut self, now: Instant) {
+        while let Some(token) = self.dropped.pop_front() {
+            self.finish(token, now);
+        }
     }
 
     /// Stores a partition's offset. This runs under the lock, which keeps the stored offsets in order.

@@ -104,6 +104,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.needs_scheduling = true;
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, number: usize, Arrival { item, bytes, download }: Arrival<T, E>, now: Instant) {
         let (status, download_bytes) = match download {
             Ok(None) => (Status::Ready, None),
@@ -115,7 +116,9 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.usage += entry.usage();
         let lane = &mut self.lanes[number];
         lane.usage += entry.usage();
-        lane.waiting.extend(download_bytes.map(|_| entry.sequence));
+        if download_bytes.is_some() {
+            lane.waiting.push_back(entry.sequence);
+        }
         lane.queue.push_back(entry);
         if lane.queue.len() == 1 {
             self.first_has_changed(number, now);
@@ -138,6 +141,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
     }
 
     /// Takes the next item or failure for the application, with its lane's number.
+    #[inline]
     pub(crate) fn next(&mut self, now: Instant) -> Option<(usize, Next<T, E>)> {
         loop {
             let number = self.ready.pop_front()?;
@@ -159,6 +163,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
     }
 
     /// Takes the lane's first item out, whatever its status.
+    #[inline]
     pub(crate) fn pop(&mut self, number: usize, now: Instant) -> Option<T> {
         let lane = &mut self.lanes[number];
         let entry = lane.queue.pop_front()?;
@@ -257,6 +262,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.needs_scheduling = true;
     }
 
+    #[inline]
     fn first_has_changed(&mut self, number: usize, now: Instant) {
         let lane = &mut self.lanes[number];
         if lane.blocked.is_none() {
@@ -268,6 +274,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.list_as_ready(number);
     }
 
+    #[inline]
     fn list_as_ready(&mut self, number: usize) {
         let lane = &mut self.lanes[number];
         if !lane.is_listed_as_ready && lane.has_output() {

@@ -57,6 +57,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
     ///
     /// With a divisor of 1, a lane stops at half of what the other lanes leave free, so some is always left for another
     /// lane.
+    #[inline]
     pub(crate) fn exceeds_share(&self, lane: usize, divisor: usize) -> bool {
         let own = self.lanes[lane].usage;
         let Limits { bytes, items, .. } = self.limits;
@@ -84,6 +85,7 @@ impl<T: Item, E: Clone> Prefetcher<T, E> {
         self.needs_scheduling = true;
     }
 
+    #[inline]
     pub(super) fn list_for_read_ahead(&mut self, number: usize) {
         let lane = &mut self.lanes[number];
         if !lane.waiting.is_empty() && !lane.is_listed_for_read_ahead && lane.may_read_ahead() {
