@@ -1,6 +1,7 @@
 //! Read-ahead, failures and offsets, on the embedded broker.
 
 mod calls;
+mod direct;
 mod health;
 mod isolation;
 mod moving_log;
