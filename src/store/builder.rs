@@ -196,8 +196,8 @@ impl PayloadStoreBuilder {
     /// Hedges slow requests: one that is late compared with the store's recent latencies is sent a second time, and the
     /// first response is used. Default: on.
     ///
-    /// Hedging adds under 5% to the number of requests. It applies to S3, Azure and Google, but not to a ready-made
-    /// client.
+    /// Each 25 responses earn one hedge, so hedging adds under 5% to the requests. It applies to S3, Azure and Google,
+    /// but not to a ready-made client.
     pub fn hedge(mut self, hedge: bool) -> Self {
         self.backend.hedge = hedge;
         self

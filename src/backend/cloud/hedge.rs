@@ -17,7 +17,8 @@ use super::part_safety::{PartSafety, is_part};
 use super::timings::{Class, Timings};
 use crate::telemetry::{self, Direction};
 
-const LOOK_EVERY: Duration = Duration::from_millis(15);
+/// What counts as late is learnt while a request waits. A deadline that was set at its start could be wrong or missing.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 type HttpResult = Result<HttpResponse, HttpError>;
 
@@ -37,9 +38,7 @@ impl Hedging {
         let started = Instant::now();
         let mut first = pin!(self.attempt(request, class));
         loop {
-            // What counts as late is learnt while this request waits, so a deadline set now could be wrong or missing.
-            let next_look = LOOK_EVERY.max(started.elapsed() / 8);
-            if let Ok(answer) = tokio::time::timeout(next_look, &mut first).await {
+            if let Ok(answer) = tokio::time::timeout(LOOK_EVERY, &mut first).await {
                 return answer;
             }
             let is_safe = !is_part(request) || self.parts.allows_a_second_copy();

@@ -133,7 +133,7 @@ impl<R: Item, E: Clone> Buffer<R, E> {
     }
 
     /// Adds a record that the client has returned. If the application `is_asking` for one, and this one would be next
-    /// anyway, it skips the queue.
+    /// anyway, it skips the queue. A partition's first record never does, because its start must be stored before.
     #[inline]
     pub(crate) fn admit(
         &mut self,

@@ -55,15 +55,13 @@ type Request<C> = Box<dyn FnOnce(&Arc<Shared<C>>) + Send>;
 
 type PollerTurn<'a, C> = Turn<'a, Box<Poller<C>>, Request<C>>;
 
-/// Where to put a record that skips the buffer, if the application is asking for one.
-type Direct<'a> = Option<&'a mut Option<(PendingRecord, AckToken)>>;
-
 /// What one poll has brought.
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Polled {
-    Record,
-    /// A record, after which no more are wanted for now.
-    EnoughRecords,
+    /// A record that has skipped the buffer, and counts as handed over.
+    Direct(PendingRecord, AckToken),
+    Record {
+        wants_more: bool,
+    },
     Event,
     Nothing,
 }
@@ -121,13 +119,17 @@ impl<C: ConsumerContext + 'static> Shared<C> {
     /// buffer, which saves a fifth of their instructions. Anything else is buffered as usual.
     pub(crate) fn poll_direct(self: &Arc<Self>, now: Instant) -> Option<(PendingRecord, AckToken)> {
         let mut turn = self.driver.turns.try_take()?;
-        let mut direct = None;
-        let polled = self.while_polling(&mut turn, |turn| self.poll_once(turn.value(), Some(&mut direct), now));
-        if direct.is_none() {
-            self.state.lock().commit_starts(&turn.value().client);
+        match self.while_polling(&mut turn, |turn| self.poll_once(turn.value(), true, now)) {
+            Polled::Direct(record, token) => {
+                self.end_turn(turn, false);
+                Some((record, token))
+            }
+            polled => {
+                self.state.lock().commit_starts(&turn.value().client);
+                self.end_turn(turn, !matches!(polled, Polled::Nothing));
+                None
+            }
         }
-        self.end_turn(turn, direct.is_none() && polled != Polled::Nothing);
-        direct
     }
 
     /// Changes the client and the buffer together, with no poll in between.
@@ -207,9 +209,9 @@ impl<C: ConsumerContext + 'static> Shared<C> {
 
     /// Polls until the buffer has enough or the client has nothing more. Returns whether anything arrived.
     fn read_ahead(self: &Arc<Self>, turn: &mut PollerTurn<'_, C>, now: Instant) -> bool {
-        let mut last = Polled::Nothing;
+        let mut follows_record = false;
         for polls in 0..POLLS_PER_TURN {
-            if last != Polled::Record {
+            if !follows_record {
                 std::iter::from_fn(|| turn.next_request()).for_each(|request| request(self));
                 let should_poll = self.state.lock().should_poll(now);
                 self.update_pauses(&turn.value().client);
@@ -217,21 +219,22 @@ impl<C: ConsumerContext + 'static> Shared<C> {
                     return polls > 0;
                 }
             }
-            last = self.poll_once(turn.value(), None, now);
-            match last {
-                Polled::Record | Polled::Event => {}
-                Polled::EnoughRecords => break,
+            follows_record = match self.poll_once(turn.value(), false, now) {
+                Polled::Record { wants_more: true } => true,
+                Polled::Record { wants_more: false } => break,
+                Polled::Event => false,
                 Polled::Nothing => return polls > 0,
-            }
+                Polled::Direct(..) => unreachable!("nobody has asked for it"),
+            };
         }
         true
     }
 
-    fn poll_once(self: &Arc<Self>, poller: &mut Poller<C>, direct: Direct<'_>, now: Instant) -> Polled {
+    fn poll_once(self: &Arc<Self>, poller: &mut Poller<C>, is_asking: bool, now: Instant) -> Polled {
         let (Poller { stream, waker, client, .. }, signal) = (poller, &self.driver.signal);
         signal.was_woken.store(false, Ordering::Relaxed);
         match stream.poll_next(&mut Context::from_waker(waker)) {
-            Poll::Ready(Some(Ok(message))) => return self.admit(&message, direct, now),
+            Poll::Ready(Some(Ok(message))) => return self.admit(&message, is_asking, now),
             Poll::Ready(Some(Err(KafkaError::PartitionEOF(number)))) => {
                 self.state.lock().buffer.admit_end_of_partition(number, 0);
             }
@@ -251,23 +254,24 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         Polled::Event
     }
 
-    fn admit(self: &Arc<Self>, message: &BorrowedMessage<'_>, direct: Direct<'_>, now: Instant) -> Polled {
+    fn admit(self: &Arc<Self>, message: &BorrowedMessage<'_>, is_asking: bool, now: Instant) -> Polled {
         let partition = (message.topic(), message.partition());
         let (offset, leader_epoch) = (message.offset(), leader_epoch(message));
+        // A seek that was queued during this poll may have returned already, and must be able to discard the record.
+        let is_asking = is_asking && !self.driver.turns.has_requests();
         let mut state = self.state.lock();
-        let is_asking = direct.is_some() && !state.is_closed();
+        let is_asking = is_asking && !state.is_closed();
         let arrival = |partition: &_| self.claims.arrival(message, partition);
         match state.buffer.admit(partition, (offset, leader_epoch), is_asking, now, arrival) {
             Admitted::Queued => {}
             Admitted::First(epoch) => state.store_start(epoch, OffsetAndEpoch { offset, leader_epoch }),
             Admitted::Direct(record, token) => {
                 self.note_handover(&mut state, token, now);
-                *direct.expect("the application is asking") = Some((record, token));
-                return Polled::EnoughRecords;
+                return Polled::Direct(record, token);
             }
         }
         self.start_downloads(&mut state, now);
-        if !state.is_closed() && state.buffer.should_poll_again() { Polled::Record } else { Polled::EnoughRecords }
+        Polled::Record { wants_more: !state.is_closed() && state.buffer.should_poll_again() }
     }
 
     pub(super) fn update_pauses(&self, client: &StreamConsumer<C>) {

@@ -30,7 +30,10 @@ impl<C: ConsumerContext + 'static> Shared<C> {
     ///
     /// `wanted` is the size of the caller's batch. That many records are read ahead if they are available.
     pub(crate) async fn recv(self: &Arc<Self>, wanted: usize) -> Result<Handover, RecvError> {
-        let taken = match self.try_take(Instant::now(), Some(wanted)) {
+        let now = Instant::now();
+        // Only this first attempt may skip the buffer. Tasks that collide over the client then fill it for each other.
+        let direct = if self.begin_recv(wanted, now) { self.poll_direct(now) } else { None };
+        let taken = match direct.map(Ok).or_else(|| self.try_take(now)) {
             Some(taken) => taken,
             // Boxed, so that the common path above does not carry this future's size.
             None => Box::pin(self.wait()).await,
@@ -62,7 +65,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         loop {
             let changed = self.driver.changed().notified();
             let now = Instant::now();
-            if let Some(taken) = self.try_take(now, None) {
+            if let Some(taken) = self.try_take(now) {
                 return taken;
             }
             let deadline =
@@ -73,21 +76,20 @@ impl<C: ConsumerContext + 'static> Shared<C> {
         }
     }
 
-    /// Takes a record or an error without waiting. `wanted` is set only on the first attempt of a `recv`, which also
-    /// marks the dropped records done.
-    fn try_take(self: &Arc<Self>, now: Instant, wanted: Option<usize>) -> Option<Taken> {
+    /// Marks the dropped records done. Returns whether the next polled record may skip the buffer.
+    fn begin_recv(self: &Arc<Self>, wanted: usize, now: Instant) -> bool {
+        let mut state = self.state.lock();
+        state.buffer.want(wanted);
+        state.finish_dropped(now);
+        self.start_downloads(&mut state, now);
+        wanted == 1 && state.may_poll_direct()
+    }
+
+    /// Takes a record or an error without waiting.
+    fn try_take(self: &Arc<Self>, now: Instant) -> Option<Taken> {
         let is_idle = self.driver.is_idle();
         let mut state = self.state.lock();
-        if let Some(wanted) = wanted {
-            state.buffer.want(wanted);
-            state.finish_dropped(now);
-        }
         self.start_downloads(&mut state, now);
-        // A `recv` that has had to wait fills the buffer instead, so that tasks which share the consumer seldom collide.
-        if wanted == Some(1) && is_idle && state.may_poll_direct() {
-            drop(state);
-            return self.poll_direct(now).map(Ok).or_else(|| self.try_take(now, None));
-        }
         if !state.is_closed() && (!is_idle || state.should_poll(now) || state.buffer.pauses.has_changes()) {
             drop(state);
             let has_polled = self.poll_client(now);

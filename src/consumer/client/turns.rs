@@ -67,6 +67,10 @@ impl<T, R, L: Lock<Slot<T, R>>> Turns<T, R, L> {
         })
     }
 
+    pub(super) fn has_requests(&self) -> bool {
+        self.0.with(|slot| !slot.requests.is_empty())
+    }
+
     /// Drops the value and the requests: now, or at the end of the turn that is under way.
     pub(super) fn close(&self) {
         drop(self.0.with(|slot| {
