@@ -64,7 +64,16 @@ pub fn config(
         return Err(Usage("name the brokers with bootstrap.servers in the properties file, or with -b").into());
     }
     sign_in::prepare(&mut config)?;
+    // The released command has an OpenSSL of its own, which does not know where the system keeps its CAs.
+    if !names_authorities(&config) {
+        config.set("ssl.ca.location", "probe");
+    }
     Ok(config)
+}
+
+fn names_authorities(config: &ClientConfig) -> bool {
+    ["ssl.ca.location", "ssl.ca.pem"].iter().any(|name| config.get(name).is_some())
+        || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some())
 }
 
 pub async fn connect(config: &ClientConfig) -> Result<Cluster> {
