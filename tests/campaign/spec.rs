@@ -98,11 +98,14 @@ impl Spec {
             ("bootstrap.servers", kafka::LINKS),
             ("reconnect.backoff.max.ms", "500"),
             ("auto.offset.reset", "earliest"),
-            // After a rebootstrap, librdkafka can believe a stale broker and reset its offset. See docs/guarantees.md.
-            ("metadata.recovery.strategy", "none"),
             ("auto.commit.interval.ms", "500"),
             ("max.poll.interval.ms", "30000"),
         ];
+        // After a rebootstrap, librdkafka can believe a stale broker and reset its offset. See docs/guarantees.md.
+        // Every fourth seed keeps that default all the same, because users do.
+        if !self.seed.is_multiple_of(4) {
+            properties.push(("metadata.recovery.strategy", "none"));
+        }
         match self.assignor(group) {
             Some(_) => properties.extend([("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "500")]),
             None => properties.push(("group.protocol", "consumer")),
