@@ -1,7 +1,7 @@
 //! Peak resident memory, each side in a process of its own. It reads `/proc`, so it needs Linux.
 //!
-//! With no arguments it uses the embedded broker and the filesystem. `--services` uses Kafka and every store.
-//! Add `Gateway` to measure only that.
+//! With no arguments it uses the embedded broker and the filesystem. `--services` uses Kafka and S3, and adds the
+//! gateway.
 
 #[path = "../tests/common/resident.rs"]
 mod resident;
@@ -31,34 +31,13 @@ async fn main() {
         return play(role, &topic, url, file).await;
     }
     let services = words.iter().any(|word| word == "--services");
-    #[cfg(feature = "cli")]
-    if services {
-        for clients in [20, 200] {
-            let peak = gateway_peak(clients).await;
-            println!("The gateway, with {clients} clients that each move records of 10 MiB: {peak} MiB.\n");
-        }
-    }
-    if words.iter().any(|word| word == "Gateway") {
-        return;
-    }
     let topic = async || if services { Topic::real(1, &[]).await } else { Topic::embedded(1) };
-    let mut places = vec![("filesystem", Place::filesystem(), 4_096)];
-    if services {
-        places.push(("S3", Place::s3(), 4_096));
-        #[cfg(feature = "hdfs")]
-        places.push(("HDFS", Place::hdfs(), 1_024));
-    }
-
-    println!("| Store | File | Producer's peak | Consumer's peak |\n| --- | --- | --- | --- |");
-    for (name, place, large) in &places {
-        for mib in [400, *large] {
-            let (produce, consume) = round_trip(&topic().await, place, mib).await;
-            println!("| {name} | {mib} MiB | {produce} MiB | {consume} MiB |");
-        }
-    }
+    let place = &if services { Place::s3() } else { Place::filesystem() };
+    let (produce, consume) = round_trip(&topic().await, place, 4_096).await;
+    println!("| Memory to send a file of 4 GiB, and to receive it | {produce} MiB, {consume} MiB |");
 
     // The same object stands behind every record, which spares 20 GiB of disk and changes nothing for the reader.
-    let (topic, place) = (topic().await, &places[places.len().min(2) - 1].1);
+    let topic = topic().await;
     let reference = place.store().offload(&topic.name, payload(0, 2 * MIB)).await.unwrap().to_json();
     let producer = topic.producer(&place.store(), &[]).build().unwrap();
     for _ in 0..10_000 {
@@ -66,11 +45,12 @@ async fn main() {
         producer.enqueue(topic.record().headers(marker).payload(reference.as_bytes())).await.map(drop).unwrap();
     }
     producer.flush(Timeout::Never).await.unwrap();
-    let [slow, idle] =
-        [peak("slow", &topic, place, Path::new("-")).await, peak("ignore", &topic, place, Path::new("-")).await];
-    println!(
-        "\nA slow reader behind 10,000 payloads of 2 MiB: {slow} MiB, with a budget of 128. One that downloads none: {idle} MiB."
-    );
+    let slow = peak("slow", &topic, place, Path::new("-")).await;
+    println!("| Memory of a slow consumer behind 10,000 payloads of 2 MiB | {slow} MiB |");
+    #[cfg(feature = "cli")]
+    if services {
+        println!("| Memory of the gateway, with 200 clients of 10 MiB records | {} MiB |", gateway_peak(200).await);
+    }
 }
 
 /// Half of the clients produce and half consume, all at once, each pair on a partition of its own.
@@ -131,14 +111,15 @@ async fn play(role: &str, topic: &Topic, url: &str, file: &str) {
         .fold(PayloadStore::builder(url), |builder, (name, value)| builder.option(*name, *value))
         .build()
         .unwrap();
-    let lazy = || topic.assign(topic.consumer(&store, &[("group.id", role)]).build_lazy().unwrap());
     match role {
         "produce" => {
             let producer = topic.producer(&store, &[]).build().unwrap();
             producer.send_payload(topic.envelope(), Payload::file(file), Timeout::Never).await.unwrap();
         }
-        "consume" => lazy().recv().await.unwrap().reader().unwrap().save(file).await.unwrap(),
-        "ignore" => lazy().stream().take(10_000).for_each(async |message| message.unwrap().ack()).await,
+        "consume" => {
+            let consumer = topic.assign(topic.consumer(&store, &[]).build_lazy().unwrap());
+            consumer.recv().await.unwrap().reader().unwrap().save(file).await.unwrap();
+        }
         _ => {
             let consumer = topic.assigned(&store, &[]);
             for _ in 0..1_000 {

@@ -1,4 +1,4 @@
-//! object_store and rdkafka on their own. Each function that measures gives MiB/s.
+//! object_store and rdkafka on their own. Each payload is hashed, as this crate does. Each function that measures gives MiB/s.
 
 use std::collections::VecDeque;
 use std::io::Read;
@@ -18,6 +18,8 @@ use crate::support::unique;
 use crate::table::rate;
 
 const PART: u64 = 8 << 20;
+/// More are no faster, and searching for the best number would fill the disk.
+const PARTS_AT_ONCE: usize = 8;
 
 /// For both sides. By default librdkafka rests for a second whenever its queue has been full.
 /// The fetch wait is librdkafka's default. With the tests' shorter one, empty fetches keep the broker busy.
@@ -32,34 +34,32 @@ async fn run<F: Future<Output = usize> + Send + 'static>(jobs: impl Iterator<Ite
         .await
 }
 
-async fn checksum(bytes: Bytes, wanted: bool) -> usize {
+async fn checksum(bytes: Bytes) -> usize {
     let len = bytes.len();
-    if wanted {
-        std::hint::black_box(spawn_blocking(move || blake3::hash(&bytes)).await.unwrap());
-    }
+    std::hint::black_box(spawn_blocking(move || blake3::hash(&bytes)).await.unwrap());
     len
 }
 
-pub async fn write(place: &Place, bytes: &Bytes, count: usize, at_once: usize, hash: bool) -> f64 {
+pub async fn write(place: &Place, bytes: &Bytes, count: usize, at_once: usize) -> f64 {
     let put = |_| {
         let (client, path, bytes) = (place.client.clone(), place.prefix.clone().join(unique("bare")), bytes.clone());
         async move {
-            let len = checksum(bytes.clone(), hash).await;
+            let len = checksum(bytes.clone()).await;
             client.put(&path, bytes.into()).await.map(|_| len).unwrap()
         }
     };
     rate(run((0..count).map(put), at_once)).await
 }
 
-pub async fn read(place: &Place, objects: &[ObjectMeta], at_once: usize, hash: bool) -> f64 {
+pub async fn read(place: &Place, objects: &[ObjectMeta], at_once: usize) -> f64 {
     let get = |object: &ObjectMeta| {
         let (client, path) = (place.client.clone(), object.location.clone());
-        async move { checksum(client.get(&path).await.unwrap().bytes().await.unwrap(), hash).await }
+        async move { checksum(client.get(&path).await.unwrap().bytes().await.unwrap()).await }
     };
     rate(run(objects.iter().map(get), at_once)).await
 }
 
-pub async fn write_in_parts(place: &Place, file: &Path, at_once: usize, hash: bool) -> f64 {
+pub async fn write_in_parts(place: &Place, file: &Path) -> f64 {
     rate(async {
         let mut upload = place.client.put_multipart(&place.prefix.clone().join("file")).await.unwrap();
         let (file, mut parts) = (std::fs::File::open(file).unwrap(), JoinSet::new());
@@ -68,8 +68,8 @@ pub async fn write_in_parts(place: &Place, file: &Path, at_once: usize, hash: bo
             let (file, mut part) = (file.try_clone().unwrap(), Vec::with_capacity(PART as usize));
             let read = move || file.take(PART).read_to_end(&mut part).map(|_| Bytes::from(part));
             let part = spawn_blocking(read).await.unwrap().unwrap();
-            checksum(part.clone(), hash).await;
-            if parts.len() == at_once {
+            checksum(part.clone()).await;
+            if parts.len() == PARTS_AT_ONCE {
                 Result::unwrap(parts.join_next().await.unwrap().unwrap());
             }
             parts.spawn(upload.put_part(part.into()));
@@ -80,10 +80,10 @@ pub async fn write_in_parts(place: &Place, file: &Path, at_once: usize, hash: bo
     .await
 }
 
-pub async fn read_in_ranges(place: &Place, object: &ObjectMeta, at_once: usize, hash: bool) -> f64 {
+pub async fn read_in_ranges(place: &Place, object: &ObjectMeta, at_once: usize) -> f64 {
     let get = |start: u64| {
         let (client, path) = (place.client.clone(), object.location.clone());
-        async move { checksum(client.get_range(&path, start..start + PART).await.unwrap(), hash).await }
+        async move { checksum(client.get_range(&path, start..start + PART).await.unwrap()).await }
     };
     rate(run((0..object.size).step_by(PART as usize).map(get), at_once)).await
 }

@@ -19,32 +19,31 @@ const SMALL_WRITES: usize = 200_000;
 const ROUND_TRIPS: usize = 3_000;
 
 impl Lab {
-    pub async fn gateway(&mut self, place: impl Fn() -> Place) {
+    pub async fn gateway(&self, place: impl Fn() -> Place) {
         let place = place();
         let gateway = Process::start(&format!("-b {BROKER} {}", place.arguments())).await;
-        self.gateway_small(&gateway, "Gateway, 1 KiB records", "none", 0.85).await;
-        self.gateway_small(&gateway, "Gateway, 1 KiB records, lz4", "lz4", 0.7).await;
+        self.gateway_small(&gateway, "Gateway, 1 KiB", "none").await;
+        self.gateway_small(&gateway, "Gateway, 1 KiB, lz4", "lz4").await;
         self.gateway_large(&gateway, &place).await;
         if self.table.wants("Gateway, latency") {
             self.gateway_latency(&gateway).await;
         }
     }
 
-    async fn gateway_small(&mut self, gateway: &Process, work: &str, codec: &str, target: f64) {
-        let Some(row) = self.table.row(work, "a direct connection", [target; 2]) else { return };
+    async fn gateway_small(&self, gateway: &Process, work: &str, codec: &str) {
+        let Some(row) = self.table.row(work, "a direct connection") else { return };
         let (direct, json) = (self.topic().await, json_lines(&self.bytes));
         let through = direct.through(gateway.address);
         let values = Vec::from_iter(json.chunks_exact(KIB));
         let write = async |topic| produce(topic, &[("compression.type", codec)], &values, SMALL_WRITES).await;
-        let produce = compare(async || write(&through).await, async || write(&direct).await).await;
+        row.print("produce", compare(async || write(&through).await, async || write(&direct).await).await);
         let read = async |topic| bare::consume(topic, 5 * SMALL_WRITES, false).await;
-        let consume = compare(async || read(&through).await, async || read(&direct).await).await;
-        self.table.add(row, Some(produce), Some(consume));
-        crate::small::delete(&direct, std::slice::from_ref(&direct.name)).await;
+        row.print("consume", compare(async || read(&through).await, async || read(&direct).await).await);
+        crate::small::delete(&direct).await;
     }
 
-    async fn gateway_large(&mut self, gateway: &Process, place: &Place) {
-        let Some(row) = self.table.row("Gateway, 2 MiB, remote S3", "our Rust types", [0.8, 0.6]) else { return };
+    async fn gateway_large(&self, gateway: &Process, place: &Place) {
+        let Some(row) = self.table.row("Gateway, 2 MiB", "our Rust types") else { return };
         let (store, sink, source) = (place.store(), self.topic().await, self.topic().await);
         let through = sink.through(gateway.address);
         let write = async |idempotence| {
@@ -56,7 +55,8 @@ impl Lab {
             .await
         };
         // An idempotent producer has five requests in flight. librdkafka's default is not to be one.
-        let (produce, idempotent) = (write("false").await, write("true").await);
+        row.print("produce", write("false").await);
+        row.print("produce, idempotent", write("true").await);
         // They are many times the gateway's cache, so no round finds what an earlier one has left there.
         ours::produce(&source, &store, &self.bytes, READS).await;
         let through = source.through(gateway.address);
@@ -65,15 +65,12 @@ impl Lab {
             async || ours::consume(&source, &store, READS).await,
         )
         .await;
-        self.table.add(row, Some(produce), Some(consume));
-        if let Some(row) = self.table.row("Gateway, 2 MiB, remote S3, idempotent", "our Rust types", [0.8, 0.0]) {
-            self.table.add(row, Some(idempotent), None);
-        }
+        row.print("consume", consume);
         empty(place).await;
     }
 
     /// Both clients are behind the gateway, or neither is. The two sides alternate, record by record.
-    async fn gateway_latency(&mut self, gateway: &Process) {
+    async fn gateway_latency(&self, gateway: &Process) {
         let mut sides = Vec::new();
         for topic in [self.topic().await.through(gateway.address), self.topic().await] {
             let producer: FutureProducer = topic.config(&[("linger.ms", "0")]).create().unwrap();
@@ -91,9 +88,8 @@ impl Lab {
             }
         }
         let [through, direct] = [0, 1].map(|side| *sides[side].3.select_nth_unstable(ROUND_TRIPS / 2).1);
-        self.table.remarks.push(format!(
-            "From a send to its receipt, 1 KiB takes a median of {through:.2?} through the gateway, and {direct:.2?} directly."
-        ));
+        let added = (through.as_secs_f64() - direct.as_secs_f64()) * 1e3;
+        println!("| Time that the gateway adds between a send and its receipt, median | {added:.2} ms |");
     }
 }
 

@@ -4,11 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt};
-use kafka_claim_check::operator::CopyTopic;
-use kafka_claim_check::{ClaimCheckProducer, Cluster, Payload, PayloadStore, RecordBody};
-use rdkafka::consumer::{Consumer, StreamConsumer};
-use rdkafka::message::{BorrowedMessage, Headers};
+use kafka_claim_check::{ClaimCheckProducer, Payload, PayloadStore};
 use rdkafka::util::Timeout;
 use rdkafka::{Message, Offset};
 
@@ -86,26 +82,6 @@ pub async fn consume_in_batches(topic: &Topic, store: &PayloadStore, count: usiz
     .await
 }
 
-/// A plain consumer that polls a batch, and finishes it before it polls again.
-pub async fn check_out_all(topic: &Topic, store: &PayloadStore, count: usize) -> f64 {
-    let consumer: StreamConsumer = topic.group_config(CONSUMER).create().unwrap();
-    consumer.fetch_watermarks(&topic.name, 0, WAIT).unwrap();
-    let body = |record: BorrowedMessage<'_>| {
-        let headers = record.headers().into_iter().flat_map(Headers::iter);
-        let headers = headers.map(|header| (header.key.into(), header.value.map(Bytes::copy_from_slice)));
-        RecordBody::new(record.payload().map(Bytes::copy_from_slice), headers.collect())
-    };
-    rate(async {
-        consumer.assign(&topic.all_partitions(Offset::Offset(0))).unwrap();
-        let (mut batches, mut bytes) = (consumer.stream().take(count).map_ok(body).try_ready_chunks(BATCH), 0);
-        while let Some(batch) = batches.try_next().await.unwrap() {
-            bytes += store.check_out_all(batch).fold(0, async |sum, it| sum + it.unwrap().value.unwrap().len()).await;
-        }
-        bytes
-    })
-    .await
-}
-
 pub async fn stream(topic: &Topic, store: &PayloadStore) -> f64 {
     let consumer = topic.consumer(store, CONSUMER).build_lazy().unwrap();
     consumer.fetch_watermarks(&topic.name, 0, WAIT).unwrap();
@@ -115,10 +91,4 @@ pub async fn stream(topic: &Topic, store: &PayloadStore) -> f64 {
         tokio::io::copy_buf(&mut reader, &mut tokio::io::sink()).await.unwrap() as usize
     })
     .await
-}
-
-pub async fn copy(from: &Topic, to: &Topic, store: &PayloadStore) -> f64 {
-    let cluster = Cluster::connect(&from.config(CONSUMER)).await.unwrap();
-    let copy = CopyTopic::new(&from.name, &to.name).stop_at_end(true);
-    rate(async { copy.run((&cluster, store), (&cluster, store)).await.unwrap().bytes as usize }).await
 }
