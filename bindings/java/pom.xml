@@ -154,6 +154,23 @@
   </build>
 
   <profiles>
+    <!-- Also builds the sources and the Javadoc. scripts/release uses it. -->
+    <profile>
+      <id>release</id>
+      <build>
+        <plugins>
+          <plugin><artifactId>maven-clean-plugin</artifactId><version>3.5.0</version></plugin>
+          <plugin>
+            <artifactId>maven-source-plugin</artifactId><version>3.3.1</version>
+            <executions><execution><goals><goal>jar-no-fork</goal></goals></execution></executions>
+          </plugin>
+          <plugin>
+            <artifactId>maven-javadoc-plugin</artifactId><version>3.11.2</version>
+            <executions><execution><goals><goal>jar</goal></goals></execution></executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
     <!-- Runs the tests on another release of Kafka than the one that the jar is compiled for. scripts/check-jar uses it. -->
     <profile>
       <id>older-kafka</id>
