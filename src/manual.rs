@@ -28,24 +28,18 @@ macro_rules! readme_links {
         crate::manual::link_definitions!(
             "CHANGELOG.md",
             "CONTRIBUTING.md",
-            "docs/architecture.md",
-            "docs/bakdata.md",
             "docs/cleanup.md",
             "docs/cli.md",
-            "docs/encodings.md",
             "docs/format.md",
             "docs/gateway.md",
-            "docs/getting-started.md",
             "docs/guarantees.md",
             "docs/java.md",
             "docs/limits.md",
-            "docs/observability.md",
+            "docs/operations.md",
             "docs/performance.md",
             "docs/python.md",
-            "docs/rollout.md",
-            "docs/runbooks.md",
+            "docs/rust.md",
             "docs/stores.md",
-            "docs/usage.md",
         )
     };
 }
@@ -54,19 +48,5 @@ pub(crate) use {link_definitions, readme_links, url_of};
 
 /// Makes doctests of the Rust code in the manual.
 #[cfg(doctest)]
-mod pages {
-    #[doc = include_str!("../docs/getting-started.md")]
-    mod getting_started {}
-    #[doc = include_str!("../docs/usage.md")]
-    mod usage {}
-    #[doc = include_str!("../docs/stores.md")]
-    mod stores {}
-    #[doc = include_str!("../docs/limits.md")]
-    mod limits {}
-    #[cfg(all(feature = "zstd", feature = "encryption"))]
-    #[doc = include_str!("../docs/encodings.md")]
-    mod encodings {}
-    #[cfg(feature = "bakdata")]
-    #[doc = include_str!("../docs/bakdata.md")]
-    mod bakdata {}
-}
+#[doc = include_str!("../docs/rust.md")]
+mod page {}

@@ -1,6 +1,6 @@
 //! Tools for operators: find why a consumer group is stuck, erase a payload, copy a topic, or share a payload by URL.
 //!
-//! The `claim-check` command offers the same tools. See `docs/runbooks.md` in the repository.
+//! The `claim-check` command offers the same tools. See `docs/operations.md` in the repository.
 //!
 //! ```no_run
 //! use kafka_claim_check::operator::{self, Erase};

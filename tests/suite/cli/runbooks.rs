@@ -1,4 +1,4 @@
-//! The recipes of docs/runbooks.md, as they are printed there.
+//! The recipes of docs/operations.md, as they are printed there.
 
 use futures::TryStreamExt;
 use kafka_claim_check::Reference;
@@ -25,8 +25,9 @@ struct Runbook {
 impl Runbook {
     /// The topic has three payloads, whose key is `key`.
     async fn open(heading: &str) -> Self {
-        let section =
-            include_str!("../../../docs/runbooks.md").split("\n#").find(|it| it.starts_with(&format!("# {heading}\n")));
+        let section = include_str!("../../../docs/operations.md")
+            .split("\n#")
+            .find(|it| it.starts_with(&format!("# {heading}\n")));
         let lines = Vec::from_iter(blocks(section.unwrap(), heading).flat_map(str::lines)).into_iter();
         let (topic, old) = (Topic::real(1, &[]).await, Place::s3());
         topic.fill(&old.store(), 0, [500, 2 * MIB, 502]).await;

@@ -4,8 +4,8 @@ import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.common.serialization.Deserializer;
 
 /**
- * A value deserializer for {@link ClaimCheckClients#consumer} that also handles a record which cannot be resolved.
- * With any other deserializer, {@code poll} throws for such a record.
+ * A value deserializer that also handles a record which cannot be resolved. It is public only for the package {@code
+ * kafkaclaimcheck.spring}, and may change in any release.
  *
  * @param <T> the type of the values
  */
