@@ -18,7 +18,6 @@ spec:
           containers:
             - name: gc
               image: claim-check:0.1.0
-              # These must be the brokers themselves, and not a gateway.
               args: [gc, --brokers, "kafka:9092", --store, "s3://bucket/payloads", --all-topics, --delete]
               env:
                 - {name: AWS_REGION, value: eu-west-1}

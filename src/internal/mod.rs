@@ -21,6 +21,7 @@ pub use crate::kafka::session::{member_id, set_token};
 pub use crate::limits::snippets::behind_gateway as snippets_behind_gateway;
 pub use crate::operator::selection::Selection;
 pub use crate::scan::{RecordSource, UntilEnd};
+pub use crate::wire::TOOL_SOFTWARE_NAME;
 #[cfg(feature = "_bindings")]
 pub use log::{LogQueue, send_log_to};
 

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::context::SharedContext;
 use super::topics::{self, Description};
 use super::{config, properties};
+use crate::wire::TOOL_SOFTWARE_NAME;
 use crate::wire::names::check_topic_name;
 use crate::{Error, ErrorKind, Result, task};
 
@@ -30,8 +31,10 @@ const UNANSWERED: [Code; 6] = [
     Code::DestroyBroker,
 ];
 
-/// Properties that would make our clients act as the user's own, or keep them from starting or reading.
-const NOT_INHERITED: [&str; 7] = [
+/// Properties that would make our clients act as the user's own, or keep them from starting, naming themselves or
+/// reading.
+const NOT_INHERITED: [&str; 8] = [
+    "api.version.request",
     "group.id",
     "group.instance.id",
     "transactional.id",
@@ -258,7 +261,7 @@ pub(crate) fn inherit(config: &ClientConfig) -> ClientConfig {
     for name in NOT_INHERITED {
         config.remove(name);
     }
-    config.set("allow.auto.create.topics", "false");
+    config.set("allow.auto.create.topics", "false").set("client.software.name", TOOL_SOFTWARE_NAME);
     config
 }
 

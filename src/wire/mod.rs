@@ -21,3 +21,7 @@ pub(crate) use json::parse_uri;
 pub(crate) use json::{Likeness, MAX_LEN as MAX_REFERENCE_LEN, likeness, uri_fast_path, uri_of_any_version};
 pub(crate) use reference::Encoding;
 pub use reference::Reference;
+
+/// The `client.software.name` of the clients that must see references, such as those of `gc`. A gateway resolves nothing
+/// for them, or they would take every object for garbage.
+pub const TOOL_SOFTWARE_NAME: &str = "claim-check-tool";

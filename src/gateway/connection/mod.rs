@@ -13,6 +13,7 @@ mod responses;
 use std::future::pending;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -50,7 +51,15 @@ pub(super) struct Session {
     pub(super) turns: Turns,
     /// It has a token for each batch that waits for the store.
     pub(super) uploads: TaskTracker,
+    /// The client is one of this project's tools, such as `gc`.
+    needs_references: AtomicBool,
     client_gone: CancellationToken,
+}
+
+impl Session {
+    pub(super) fn resolves(&self, topic: &str) -> bool {
+        self.gateway.options.selects(topic) && !self.needs_references.load(Ordering::Relaxed)
+    }
 }
 
 /// A request that has been read. Its future completes when it can be forwarded.
@@ -98,6 +107,7 @@ pub(super) async fn serve(gateway: Arc<Shared>, client: TcpStream, node: Option<
         access,
         turns: Turns::default(),
         uploads: TaskTracker::new(),
+        needs_references: false.into(),
         client_gone: CancellationToken::new(),
     });
     let ((accept, accepted), (expect, expected)) = (mpsc::channel(QUEUE_LEN), mpsc::channel(QUEUE_LEN));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -18,6 +19,7 @@ use crate::gateway::protocol::fetch::FetchRequest;
 use crate::gateway::protocol::produce::ProduceRequest;
 use crate::gateway::socket::FrameReader;
 use crate::gateway::{fetch, produce};
+use crate::wire::TOOL_SOFTWARE_NAME;
 use crate::{ErrorKind, Result};
 
 /// What a topic or a partition of a request takes once it is parsed and has an outcome.
@@ -112,6 +114,9 @@ async fn accept(
             fetch::prepare(session.clone(), FetchRequest::parse(header, &frame)?, frame).boxed()
         }
         (api, _) => {
+            if api == Api::ApiVersions && api_versions::software_name(header, &frame) == Some(TOOL_SOFTWARE_NAME) {
+                session.needs_references.store(true, Ordering::Relaxed);
+            }
             if api == Api::SaslHandshake {
                 session.access.forget_rights();
             }

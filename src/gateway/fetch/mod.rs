@@ -93,7 +93,7 @@ async fn survey_all<'a>(
         let records = frame.slice(fetched.records.value.clone());
         let topic = session.access.name_of(&fetched.key.0);
         let survey = match (&topic, offsets.get(&fetched.key)) {
-            (Some(topic), Some(offset)) if session.gateway.options.selects(topic) => {
+            (Some(topic), Some(offset)) if session.resolves(topic) => {
                 let aborted =
                     Aborted::new(if request.is_read_committed { fetched.aborted.clone() } else { Vec::new() });
                 Survey::of(session, topic, records, *offset, aborted, &mut holds_memory).await

@@ -12,6 +12,11 @@ pub(crate) fn request() -> (Header, Rope) {
     (header, header.start_request().into())
 }
 
+/// Returns the name that a client gives its software. Versions before 3 have none.
+pub(crate) fn software_name(header: Header, request: &[u8]) -> Option<&str> {
+    header.request_body(request).ok().filter(|_| header.version >= 3)?.string().ok()
+}
+
 /// Lowers the highest versions in a broker's response. The lowest stay, because librdkafka reads features from them.
 pub(crate) fn cap(header: Header, response: &Bytes) -> Result<Rope> {
     let mut body = header.response_body(response)?;

@@ -15,6 +15,7 @@ mod properties;
 mod runbooks;
 mod setup;
 mod stores;
+mod through_gateway;
 mod tokens;
 
 use std::fs;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use kafka_claim_check::Reference;
-use kafka_claim_check::internal::is_marked;
+use kafka_claim_check::internal::{TOOL_SOFTWARE_NAME, is_marked};
 use kafka_claim_check::rdkafka::Message;
 use kafka_claim_check::rdkafka::consumer::{Consumer, StreamConsumer};
 use serde_json::{Value, json};
@@ -44,7 +44,7 @@ impl Inspect {
     pub async fn run(mut self, mut output: Output) -> Result<ExitCode> {
         self.range.exit = !self.follow;
         let selection = self.range.select(&self.kafka.topic, None)?;
-        let mut config = self.kafka.cluster.config(&[])?;
+        let mut config = self.kafka.cluster.config(&[("client.software.name", TOOL_SOFTWARE_NAME)])?;
         selection.configure(&mut config)?;
         let (cluster, partitions) = self.kafka.connect(&config, self.range.partition).await?;
         let (mut records, starts) = selection.begin(&cluster, &config, &partitions).await?;
