@@ -245,21 +245,31 @@ class PayloadStoreTest {
         }
     }
 
+    /** In a JVM of its own, because each copy of the serdes takes over their beans in JMX, which other tests read. */
     @Test
     void itWorksFromSeveralClassLoaders() throws Exception {
-        URL[] jars = Stream.of(PayloadStore.class, Serializer.class, Logger.class)
-                .map(type -> type.getProtectionDomain().getCodeSource().getLocation())
-                .toArray(URL[]::new);
-        for (int round = 1; round <= 3; round++) {
-            try (URLClassLoader loader = new URLClassLoader(jars, ClassLoader.getPlatformClassLoader())) {
-                Class<?> type = loader.loadClass(ClaimCheckSerializer.class.getName());
-                Object serializer = type.getConstructor().newInstance();
-                type.getMethod("configure", Map.class, boolean.class).invoke(serializer, folder(folder), false);
-                type.getMethod("serialize", String.class, Object.class).invoke(serializer, "t", payload(MIB));
-                type.getMethod("close").invoke(serializer);
-                assertEquals(round, files(folder).size());
+        Process child = java(Loaders.class.getName(), folder.toString()).start();
+        String output = new String(child.getInputStream().readAllBytes(), UTF_8);
+        assertEquals(0, child.waitFor(), output);
+        assertEquals(3, files(folder).size());
+    }
+
+    static final class Loaders {
+        public static void main(String[] arguments) throws Exception {
+            URL[] jars = Stream.of(PayloadStore.class, Serializer.class, Logger.class)
+                    .map(type -> type.getProtectionDomain().getCodeSource().getLocation())
+                    .toArray(URL[]::new);
+            Map<String, Object> config = folder(Path.of(arguments[0]));
+            for (int round = 0; round < 3; round++) {
+                try (URLClassLoader loader = new URLClassLoader(jars, ClassLoader.getPlatformClassLoader())) {
+                    Class<?> type = loader.loadClass(ClaimCheckSerializer.class.getName());
+                    Object serializer = type.getConstructor().newInstance();
+                    type.getMethod("configure", Map.class, boolean.class).invoke(serializer, config, false);
+                    type.getMethod("serialize", String.class, Object.class).invoke(serializer, "t", payload(MIB));
+                    type.getMethod("close").invoke(serializer);
+                }
+                System.gc();
             }
-            System.gc();
         }
     }
 
