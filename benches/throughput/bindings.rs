@@ -68,14 +68,20 @@ impl Lab {
         };
 
         let [Side(ours, our_writes, our_reads), Side(theirs, writes, reads)] = sides;
-        let (our_topic, their_topic) = (self.topic().await, self.topic().await);
+        let sink = self.topic().await;
         let rounds = if size == KIB { MANY_ROUNDS } else { ROUNDS };
         let produce = compare_over(
             rounds,
-            async || run(ours, "produce", &our_topic, our_writes).await,
-            async || run(theirs, "produce", &their_topic, writes).await,
+            async || run(ours, "produce", &sink, our_writes).await,
+            async || run(theirs, "produce", &sink, writes).await,
         );
         row.print("produce", produce.await);
+        delete(&sink).await;
+
+        // A serde resolves all that a poll returns, so a topic must hold no more than is counted.
+        let (our_topic, their_topic) = (self.topic().await, self.topic().await);
+        run(ours, "produce", &our_topic, our_reads).await;
+        run(theirs, "produce", &their_topic, reads).await;
         let consume = compare_over(
             rounds,
             async || run(ours, "consume", &our_topic, our_reads).await,

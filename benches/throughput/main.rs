@@ -99,6 +99,9 @@ impl Lab {
         let (store, our_topic, their_topic) = (place.store(), self.topic().await, self.topic().await);
         let produce = async || ours::produce(&our_topic, &store, &self.bytes, WRITES).await;
         row.print("produce", compare(produce, async || peer("produce", &their_topic, PEER_RECORDS, 1).await).await);
+        // The peer resolves all that a poll returns, so its topic must hold no more than is counted.
+        let their_topic = self.topic().await;
+        peer("produce", &their_topic, PEER_RECORDS, 1).await;
         let consume = async || ours::consume(&our_topic, &store, READS).await;
         row.print("consume", compare(consume, async || peer("consume", &their_topic, PEER_RECORDS, 1).await).await);
         if let Some(row) = self.table.row("Rust, 2 MiB", "bakdata's serde, 16 threads") {
