@@ -10,7 +10,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 
-use crate::support::{KIB, classpath, deadline, free_port, output_of, payload, signal, until};
+use crate::support::ports::free_ports;
+use crate::support::{KIB, classpath, deadline, output_of, payload, signal, until};
 
 const SERVER: &str = "org.apache.hadoop.hdfs.server";
 
@@ -28,7 +29,7 @@ impl Cluster {
         let mut properties =
             vec![("dfs.nameservices".into(), "ns".into()), ("dfs.ha.namenodes.ns".into(), "a,b".into())];
         for name in ["rpc-address.ns.a", "rpc-address.ns.b", "http-address.ns.a", "http-address.ns.b"] {
-            properties.push((format!("dfs.namenode.{name}"), format!("127.0.0.1:{}", free_port())));
+            properties.push((format!("dfs.namenode.{name}"), free_ports().to_string()));
         }
         let servers = format!(
             "fs.defaultFS=hdfs://ns dfs.namenode.shared.edits.dir=file://{path}/edits dfs.replication=2 \

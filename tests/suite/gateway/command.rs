@@ -9,8 +9,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::{plain_producer, raw, send, value};
-use crate::support::gateway::{Embedded, Process, free_ports};
+use crate::support::gateway::{Embedded, Process};
 use crate::support::kafka::{BROKER, Topic};
+use crate::support::ports::free_ports;
 use crate::support::{deadline, output_of, signal, until};
 
 async fn get(address: SocketAddr, path: &str) -> Option<String> {

@@ -16,8 +16,9 @@ use tokio::process::Command;
 
 use super::{raw, send, value};
 use crate::limits::secure::{self, Tokens};
-use crate::support::gateway::{Process, free_ports};
+use crate::support::gateway::Process;
 use crate::support::kafka::Topic;
+use crate::support::ports::free_ports;
 use crate::support::{deadline, output_of};
 
 /// It has a store, and a certificate that serves the gateway and its clients.

@@ -9,7 +9,8 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use super::kafka::{Topic, WAIT};
-use super::{classpath, free_port, output_of, unique, until};
+use super::ports::free_ports;
+use super::{classpath, output_of, unique, until};
 
 pub struct Brokers {
     /// By id.
@@ -22,7 +23,8 @@ pub struct Brokers {
 impl Brokers {
     pub async fn start() -> Self {
         let (folder, jars) = (tempfile::tempdir().unwrap(), classpath("kafka").await);
-        let (controller, ports) = (free_port(), [free_port(), free_port(), free_port()]);
+        let controller = free_ports().port();
+        let ports = [1, 2, 3].map(|step| controller + step);
         let java = || {
             let mut java = Command::new("java");
             java.args(["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &jars]).kill_on_drop(true);

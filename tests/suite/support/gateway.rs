@@ -1,9 +1,8 @@
 //! A gateway of a test's own: on a thread with any store, or as the command.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use kafka_claim_check::PayloadStore;
 use kafka_claim_check::internal::{Gateway, GatewayOptions};
@@ -13,6 +12,7 @@ use tokio::process::{Child, Command};
 use tokio::runtime::Runtime;
 
 use super::kafka::Topic;
+use super::ports::free_ports;
 use super::until;
 
 /// It has a runtime of its own, because rdkafka's blocking calls would stop the test's.
@@ -27,12 +27,6 @@ pub struct Process {
     /// What it has printed at its start.
     pub announcement: serde_json::Value,
     log: Arc<Mutex<String>>,
-}
-
-/// The first of twenty ports, below those that the kernel hands out.
-pub fn free_ports() -> SocketAddr {
-    static NEXT: AtomicU16 = AtomicU16::new(24_000);
-    (Ipv4Addr::LOCALHOST, NEXT.fetch_add(20, Ordering::Relaxed)).into()
 }
 
 impl Embedded {

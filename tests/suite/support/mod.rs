@@ -10,6 +10,7 @@ pub mod kafka;
 pub mod kafka_proxy;
 #[cfg(feature = "s3")]
 pub mod mock_s3;
+pub mod ports;
 pub mod stores;
 pub mod watching;
 
@@ -115,11 +116,6 @@ pub async fn classpath(name: &str) -> String {
 /// Sends a signal, such as `-STOP`, to a process that the test has started.
 pub async fn signal(process: &tokio::process::Child, signal: &str) {
     output_of(tokio::process::Command::new("kill").args([signal, &process.id().unwrap().to_string()])).await;
-}
-
-/// A port on loopback that was free a moment ago.
-pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// What a command that must succeed prints.
