@@ -116,7 +116,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
     }
 
     /// Polls once, for a `recv` that has found the buffer empty. Most records need no download, and then skip the
-    /// buffer, which saves a fifth of their instructions. Anything else is buffered as usual.
+    /// buffer. Anything else is buffered as usual.
     pub(crate) fn poll_direct(self: &Arc<Self>, now: Instant) -> Option<(PendingRecord, AckToken)> {
         let mut turn = self.driver.turns.try_take()?;
         match self.while_polling(&mut turn, |turn| self.poll_once(turn.value(), true, now)) {
@@ -177,8 +177,7 @@ impl<C: ConsumerContext + 'static> Shared<C> {
             return request(self);
         }
         if let Some(turn) = self.driver.turns.request(request) {
-            turn.end(|request| request(self));
-            self.driver.changed().notify_waiters();
+            self.end_turn(turn, true);
         }
     }
 
