@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use kafka_claim_check::{ErrorKind, PayloadStore};
+use memchr::memmem;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -79,8 +80,8 @@ impl Cluster {
         store_with(&self.properties)
     }
 
-    /// A store to which NameNode `a` gives one response, and then seems frozen.
-    async fn store_that_hears_once_from_a(&self) -> PayloadStore {
+    /// A store to which NameNode `a` seems frozen, except that it answers the first request with this text.
+    async fn store_that_hears_once_from_a(&self, about: &'static str) -> PayloadStore {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut properties = self.properties.clone();
         let (_, address) = properties.iter_mut().find(|(name, _)| name.ends_with("rpc-address.ns.a")).unwrap();
@@ -88,12 +89,21 @@ impl Cluster {
         tokio::spawn(async move {
             let (mut requests, mut to_client) = listener.accept().await.unwrap().0.into_split();
             let (mut responses, mut to_namenode) = TcpStream::connect(namenode).await.unwrap().into_split();
-            let one_response = async {
-                let length = responses.read_u32().await?;
-                to_client.write_u32(length).await?;
-                tokio::io::copy(&mut (&mut responses).take(length.into()), &mut to_client).await
+            let one_request = async {
+                // A connection begins with seven bytes, and a frame that names the protocol.
+                tokio::io::copy(&mut (&mut requests).take(7), &mut to_namenode).await?;
+                for text in ["ClientProtocol", about] {
+                    let mut frame = Vec::new();
+                    while memmem::find(&frame, text.as_bytes()).is_none() {
+                        frame = vec![0; requests.read_u32().await? as usize];
+                        requests.read_exact(&mut frame).await?;
+                    }
+                    to_namenode.write_u32(frame.len() as u32).await?;
+                    to_namenode.write_all(&frame).await?;
+                }
+                std::io::Result::Ok(())
             };
-            _ = tokio::join!(tokio::io::copy(&mut requests, &mut to_namenode), one_response);
+            _ = tokio::join!(one_request, tokio::io::copy(&mut responses, &mut to_client));
         });
         store_with(&properties)
     }
@@ -143,8 +153,11 @@ async fn reads_and_writes_move_on_from_a_frozen_namenode_and_a_frozen_datanode()
         };
         cluster.admin(["-transitionToStandby", "a"]).await;
         cluster.admin(["-transitionToActive", "b"]).await;
-        // The one read that is told of the standby takes the client to `b`, and leaves the other reads behind.
-        read_all(&cluster.store_that_hears_once_from_a().await, &references).await;
+        // The one request that is told of the standby takes the client to `b`, and leaves the reads behind. By the time
+        // of the probe, they have been sent twice.
+        for about in ["videos", "probe"] {
+            read_all(&cluster.store_that_hears_once_from_a(about).await, &references).await;
+        }
 
         signal(&servers[0], "-STOP").await;
         read_all(&store, &references).await;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::{Either, select, select_ok};
-use futures::stream::{self, BoxStream};
+use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
@@ -24,6 +24,9 @@ use super::client::Client;
 
 /// hdfs-native can only shuffle the NameNodes, not choose one. So a failover tries this many shuffled clients at once.
 const CANDIDATES: usize = 8;
+
+/// When a slow read is sent again, in server timeouts since it began.
+const REPEATS_AFTER: [u32; 4] = [1, 2, 4, 8];
 
 #[derive(Clone)]
 pub(super) struct NameService(Arc<Inner>);
@@ -66,7 +69,7 @@ impl NameService {
         }
     }
 
-    /// Runs a request that changes nothing, and sends it a second time if it is slow.
+    /// Runs a request that changes nothing, and sends it again while it is slow.
     ///
     /// A client can move to another NameNode by itself, and leave its earlier requests waiting on the frozen one.
     /// Such a client answers the probe, so it is not replaced.
@@ -77,8 +80,11 @@ impl NameService {
         let request = &request;
         self.request(|client| async move {
             let first = pin!(request(client.clone()));
-            let second = pin!(sleep(self.0.server_timeout).then(|()| request(client)));
-            select(first, second).await.factor_first().0
+            let repeats = FuturesUnordered::new();
+            for timeouts in REPEATS_AFTER {
+                repeats.push(sleep(self.0.server_timeout.saturating_mul(timeouts)).then(|()| request(client.clone())));
+            }
+            select(first, pin!(repeats).select_next_some()).await.factor_first().0
         })
         .await
     }
