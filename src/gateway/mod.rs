@@ -122,8 +122,8 @@ impl Gateway {
             () = stop => {}
             _ = async { tokio::join!(accept_all, keep_house(shared, self.needs_sign_in)) } => {}
         }
-        tracing::info!(connections = shared.connections.len(), "draining");
         shared.draining.cancel();
+        tracing::info!(connections = shared.connections.len(), "draining");
         shared.connections.close();
         let drained = async {
             shared.connections.wait().await;
