@@ -19,6 +19,14 @@ class Stress:
         self.group, self.topic, self.store = group, topic, store
         self.brokers = {"bootstrap.servers": group["bootstrap.servers"], "linger.ms": 0}
         self.accepted = []
+        # A child would inherit the lock that glibc's getaddrinfo holds, so no client connects during a fork.
+        self.connecting = threading.Lock()
+
+    def connected(self):
+        with self.connecting:
+            producer = Producer(self.brokers, self.store, threshold=100)
+            producer.produce(self.topic, b"connects", partition=0).result()
+        return producer
 
     def value(self, rng):
         return rng.randbytes(rng.choice([16, 500]))
@@ -35,17 +43,20 @@ class Stress:
                 raise SystemExit
             self.send(producer, random.Random(choice))
 
-        with contextlib.suppress(SystemExit), Producer(self.brokers, self.store, threshold=100) as producer:
+        with contextlib.suppress(SystemExit), self.connected() as producer:
             for _ in range(10):
                 choice = rng.choice([0, rng.getrandbits(60) + 1])
                 self.send(producer, rng, on_delivery=lambda *_, choice=choice: report(choice=choice))
 
     def abandonment(self, rng):
-        self.send(Producer(self.brokers, self.store, threshold=100), rng).done()
+        self.send(self.connected(), rng).done()
 
     def cancellations(self, rng):
         async def main():
-            async with aio.Producer(self.brokers, self.store, threshold=100) as producer:
+            with self.connecting:
+                producer = aio.Producer(self.brokers, self.store, threshold=100)
+                await (await producer.produce(self.topic, b"connects", partition=0))
+            async with producer:
                 for _ in range(10):
                     value = self.value(rng)
                     (await producer.produce(self.topic, value, partition=0)).cancel()
@@ -56,13 +67,18 @@ class Stress:
         asyncio.run(main())
 
     def polls(self, rng):
-        with Consumer(self.group, self.store) as consumer:
-            consumer.assign([TopicPartition(self.topic, 0, 0)])
+        with self.connecting:
+            consumer, first = Consumer(self.group, self.store), TopicPartition(self.topic, 0, 0)
+            consumer.assign([first])
+            assert consumer.committed([first], 30) and consumer.poll(30)
+        with consumer:
             consumer.consume(rng.randint(1, 50), 0.05)
 
     def fork(self, rng):
         value = self.value(rng)
-        if (child := os.fork()) == 0:
+        with self.connecting:
+            child = os.fork()
+        if child == 0:
             status = 1
             try:
                 signal.alarm(30)
@@ -78,7 +94,7 @@ class Stress:
         steps = [self.callbacks, self.abandonment, self.cancellations, self.polls, self.fork] * 8
         rng.shuffle(steps)
         stop = threading.Event()
-        with ThreadPoolExecutor(5) as pool, Producer(self.brokers, self.store) as shared:
+        with ThreadPoolExecutor(5) as pool, self.connected() as shared:
             busy = pool.submit(self.keep_sending, shared, stop, random.Random(rng.random()))
             try:
                 for step in [pool.submit(step, random.Random(rng.random())) for step in steps]:
