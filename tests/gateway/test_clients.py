@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from harness import (
     BROKERS,
     CODECS,
@@ -135,6 +135,10 @@ def new_topic(folder):
     def create():
         names.append(f"gateway-clients-{uuid.uuid4()}")
         admin.create_topics([NewTopic(names[-1], 1, 1)], request_timeout=30)[names[-1]].result()
+        # A partition is announced a moment before its leader serves it.
+        end = {TopicPartition(names[-1], 0): OffsetSpec.latest()}
+        while any(answer.exception() for answer in admin.list_offsets(end, request_timeout=30).values()):
+            time.sleep(0.02)
         return Topic(names[-1], folder / "store", folder)
 
     yield create

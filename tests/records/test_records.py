@@ -1,12 +1,14 @@
 """Every writer sends the table to one topic, and every reader reads all of it. scripts/check-bindings runs this."""
 
+import time
 import uuid
 from dataclasses import replace
 
 import pytest
 import table
 from clients import CONFIG, READERS, WRITERS, Place, digest, read_plain, send_plain
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from kafka_claim_check import PayloadStore
 
 pytestmark = pytest.mark.timeout(300)
@@ -19,6 +21,10 @@ def new_topic():
     def create():
         names.append(f"records-{uuid.uuid4()}")
         admin.create_topics([NewTopic(names[-1], 1, 1)], request_timeout=30)[names[-1]].result()
+        # A partition is announced a moment before its leader serves it.
+        end = {TopicPartition(names[-1], 0): OffsetSpec.latest()}
+        while any(answer.exception() for answer in admin.list_offsets(end, request_timeout=30).values()):
+            time.sleep(0.02)
         return names[-1]
 
     yield create

@@ -57,19 +57,19 @@ async fn an_idempotent_producer_writes_a_record_twice_after_another_has_timed_ou
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka"]
 async fn a_refused_first_batch_is_reported_as_delivered_unless_it_is_the_only_request_in_flight() {
-    let after_a_refusal = async |max_in_flight: &str| {
+    let after_a_refusal = async |in_flight: usize| {
         let topic = Topic::real(1, &[]).await;
         let plain: FutureProducer = topic.config(&[]).create().unwrap();
         plain.send(topic.record().payload(b"old"), Never).await.unwrap();
-        let proxy = kafka_proxy::refusing_the_first_batch(&topic.name);
-        let producer = idempotent_producer(&topic, &proxy.await, &[("max.in.flight", max_in_flight)]);
+        let proxy = kafka_proxy::refusing_the_first_batch(&topic.name, in_flight);
+        let producer = idempotent_producer(&topic, &proxy.await, &[("max.in.flight", &in_flight.to_string())]);
         let send = |value: &'static [u8]| producer.send(topic.record().payload(value), Never);
         let (first, _) = tokio::try_join!(biased; send(b"first"), send(b"second")).unwrap();
         (first.offset, values(&topic).await.join(" "))
     };
     deadline(async {
-        assert_eq!(after_a_refusal("5").await, (-1001, "old second".into()));
-        assert_eq!(after_a_refusal("1").await, (1, "old first second".into()));
+        assert_eq!(after_a_refusal(2).await, (-1001, "old second".into()));
+        assert_eq!(after_a_refusal(1).await, (1, "old first second".into()));
     })
     .await;
 }

@@ -172,7 +172,7 @@ async fn a_first_batch_that_librdkafka_loses_has_an_unknown_outcome_and_its_tran
             let topic = Topic::real(1, &[]).await;
             // A broker accepts a first batch with a later sequence number only if the log is not empty.
             topic.send_plain(Some(b"old"), None).await;
-            let (proxy, id) = (kafka_proxy::refusing_the_first_batch(&topic.name).await, unique("producer"));
+            let (proxy, id) = (kafka_proxy::refusing_the_first_batch(&topic.name, 2).await, unique("producer"));
             let mut settings = vec![("bootstrap.servers", &*proxy), ("batch.num.messages", "1")];
             settings.extend(is_transactional.then_some(("transactional.id", &*id)));
             let producer = topic.producer(&Faulty::default().store(), &settings).build().unwrap();

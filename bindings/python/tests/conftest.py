@@ -11,7 +11,7 @@ from pathlib import Path
 
 import confluent_kafka
 import pytest
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from kafka_claim_check import OFFSET_STORED, PayloadStore, Producer, TopicPartition
 
 ROOT = Path(__file__).parents[3]
@@ -111,4 +111,7 @@ def real():
     topic = Topic(BROKER, PayloadStore(f"s3://claim-check/{uuid.uuid4()}", options=S3))
     admin = AdminClient(topic.config)
     admin.create_topics([NewTopic(topic.name, 1, 1)], request_timeout=30)[topic.name].result()
+    # A partition is announced a moment before its leader serves it.
+    end = {confluent_kafka.TopicPartition(topic.name, 0): OffsetSpec.latest()}
+    until(lambda: not any(answer.exception() for answer in admin.list_offsets(end, request_timeout=30).values()))
     return topic

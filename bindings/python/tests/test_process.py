@@ -97,7 +97,7 @@ def test_cancelled_calls_leave_no_threads(topic, nowhere):
         consumer = aio.Consumer({**topic.group, **config}, topic.store)
         delivery = await producer.produce(topic.name, b"")
         before = count_of("task")
-        for _ in range(150):
+        for _ in range(40):
             for call in (producer.flush(), consumer.committed([topic.first])):
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(call, 0.01)

@@ -56,6 +56,7 @@ def test_a_small_record_with_another_key_passes_an_upload_and_a_topic_can_stay_i
     options = {"endpoint": f"http://{nowhere}", "access_key_id": "k", "secret_access_key": "s"}
     silent = PayloadStore("s3://bucket", options=options, retry_for=1, stall_timeout=2)
     with Producer(topic.config, silent, order="per_key", never_offload=["plain"]) as producer:
+        producer.produce(topic.name, b"connects").result()
         upload = producer.produce(topic.name, payload(2 * MIB), key="large")
         producer.produce(topic.name, b"event", key="small").result()
         assert not upload.done()

@@ -13,15 +13,17 @@ use crate::support::kafka::Topic;
 use crate::support::mock_s3::{Behaviour, MockS3};
 use crate::support::{deadline, until};
 
-/// A shell whose tokens last three seconds, and the provider. `subject` gets the number of each token.
+/// A shell whose tokens last a few seconds, and the provider. `subject` gets the number of each token.
 async fn with_brief_tokens(subject: fn(usize) -> &'static str) -> (Shell, MockS3) {
     let issued = AtomicUsize::default();
     let provider = MockS3::start(move |_| {
-        let expiry = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() + 3.0;
-        let claims =
-            json!({ "sub": subject(issued.fetch_add(1, Ordering::Relaxed)), "iat": 1, "exp": expiry }).to_string();
+        let number = issued.fetch_add(1, Ordering::Relaxed);
+        // A command gives up if its first sign-in fails, so that token must outlast a busy machine.
+        let seconds = if number == 0 { 8 } else { 3 };
+        let expiry = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() + f64::from(seconds);
+        let claims = json!({ "sub": subject(number), "iat": 1, "exp": expiry }).to_string();
         let token = [r#"{"alg":"none"}"#, &claims, ""].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).join(".");
-        Behaviour::Answer(200, "", json!({ "access_token": token, "expires_in": 3 }).to_string())
+        Behaviour::Answer(200, "", json!({ "access_token": token, "expires_in": seconds }).to_string())
     })
     .await;
     let shell = secured().await;

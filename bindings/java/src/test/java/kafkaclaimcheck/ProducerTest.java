@@ -135,12 +135,22 @@ public class ProducerTest {
             }
             Producer<String, byte[]> producer = ClaimCheckClients.producer(
                     client(outage.store(), "max.block.ms", 2_000, ".batch.memory.budget", "1MiB"));
+            until(() -> knowsPartitions(producer, topic));
             producer.send(new ProducerRecord<>(topic, payload(MIB)), callback);
             producer.send(new ProducerRecord<>(topic, payload(MIB)), callback);
             producer.close(Duration.ofMillis(100));
+            until(() -> failures.size() == 3);
             assertEquals(
                     List.of(TimeoutException.class, BufferExhaustedException.class, KafkaException.class), failures);
             assertThrows(IllegalStateException.class, () -> producer.send(new ProducerRecord<>(topic, payload(1))));
+        }
+    }
+
+    private static boolean knowsPartitions(Producer<?, ?> producer, String topic) {
+        try {
+            return !producer.partitionsFor(topic).isEmpty();
+        } catch (TimeoutException slow) {
+            return false;
         }
     }
 
