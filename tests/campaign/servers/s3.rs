@@ -20,8 +20,10 @@ pub const HANGING: &str = "http://127.0.0.1:7336";
 pub const OPTIONS: [(&str, &str); 3] =
     [("endpoint", "http://127.0.0.1:7335"), ("access_key_id", KEY), ("secret_access_key", SECRET)];
 
+/// `scripts/services` says why the gRPC port is not the default one.
 const WEED: &str = "server -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.port=7333 -volume.port=7080 -filer.port=7888 -s3 \
-    -s3.port=7334 -s3.port.iceberg=0 -master.telemetry=false -master.volumeSizeLimitMB=1024 -volume.max=0";
+    -s3.port=7334 -s3.port.iceberg=0 -master.telemetry=false -master.volumeSizeLimitMB=1024 -volume.max=0 \
+    -master.port.grpc=17340";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Responses {
