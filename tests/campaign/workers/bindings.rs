@@ -34,6 +34,8 @@ pub fn java_producer(spec: &Spec) -> Command {
     java.arg(format!("bootstrap.servers={}", kafka::LINKS));
     java.arg(format!("delivery.timeout.ms={DELIVERY_TIMEOUT_MS}"));
     java.args(["request.timeout.ms=5000", "linger.ms=50", "reconnect.backoff.max.ms=500"]);
+    // With more, Kafka can take a producer's later batch before its first. See docs/guarantees.md.
+    java.arg("max.in.flight.requests.per.connection=1");
     java.arg(format!("claim.check.threshold={}", threshold(Topic::Input)));
     java.arg(format!("claim.check.max.upload.age={}s", MAX_UPLOAD_AGE.as_secs()));
     java
