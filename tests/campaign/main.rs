@@ -29,6 +29,9 @@ use std::time::Duration;
 use servers::Servers;
 use totals::Totals;
 
+/// Faults can fall so that little traffic gets through. Such a run shows nothing, so its seed runs again.
+const ATTEMPTS: usize = 2;
+
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let words: Vec<String> = std::env::args().skip(1).collect();
@@ -49,14 +52,23 @@ async fn main() -> ExitCode {
 
     let mut servers = Servers::start().await;
     let mut totals = Totals::default();
-    for &seed in seeds {
-        let run = tokio::time::timeout(duration + Duration::from_secs(500), run::run(&mut servers, seed, duration));
-        let seed_totals = run.await.expect("the run is past its deadline");
-        println!("seed {seed}: {seed_totals}");
-        totals.add(&seed_totals);
+    let mut all_are_shown = true;
+    'seeds: for &seed in seeds {
+        for _ in 0..ATTEMPTS {
+            let run = tokio::time::timeout(duration + Duration::from_secs(500), run::run(&mut servers, seed, duration));
+            let seed_totals = run.await.expect("the run is past its deadline");
+            println!("seed {seed}: {seed_totals}");
+            totals.add(&seed_totals);
+            if seed_totals.shortfalls.is_empty() {
+                continue 'seeds;
+            }
+            println!("  too little traffic: {}", seed_totals.shortfalls.join(", "));
+        }
+        println!("seed {seed} has shown nothing");
+        all_are_shown = false;
     }
     println!("in all: {totals}");
-    if totals.anomalies == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if totals.anomalies == 0 && all_are_shown { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// A path that `scripts/campaign` provides.

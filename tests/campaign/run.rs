@@ -1,6 +1,5 @@
 //! One seed: the faults, the recovery, and the verdict.
 
-use std::panic::{catch_unwind, resume_unwind};
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
@@ -79,9 +78,8 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
     std::fs::remove_dir_all(disk::folder().join(&spec.name)).unwrap();
 
     let anomalies = Vec::from_iter(checker::check(&history));
-    // Too little traffic is a panic, which needs the history as much as an anomaly does.
-    let totals = catch_unwind(|| Totals::of(&history, duration, outages.len(), anomalies.len()));
-    if !anomalies.is_empty() || totals.is_err() || std::env::var_os("KEEP_HISTORY").is_some() {
+    let totals = Totals::of(&history, duration, outages.len(), anomalies.len());
+    if !anomalies.is_empty() || !totals.shortfalls.is_empty() || std::env::var_os("KEEP_HISTORY").is_some() {
         report(&anomalies);
         std::fs::copy(servers.log(), spec.folder.join(LOG)).unwrap();
         std::fs::write(
@@ -91,7 +89,7 @@ pub async fn run(servers: &mut Servers, seed: u64, duration: Duration) -> Totals
         .unwrap();
         println!("  the faults, the anomalies and the history are in {}", folder.keep().display());
     }
-    totals.unwrap_or_else(|panic| resume_unwind(panic))
+    totals
 }
 
 async fn inflict(outages: &[Outage], spec: &Spec, servers: &mut Servers, supervisor: &mut Supervisor) {

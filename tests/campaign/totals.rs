@@ -20,26 +20,28 @@ pub struct Totals {
     counts: BTreeMap<&'static str, usize>,
     memory_growth_mib: u64,
     pub anomalies: usize,
+    /// What happened too seldom. Such a run finds nothing, and shows nothing.
+    pub shortfalls: Vec<String>,
 }
 
 impl Totals {
-    /// It panics if too little happened: such a run finds nothing, and shows nothing.
     pub fn of(history: &History, duration: Duration, faults: usize, anomalies: usize) -> Self {
         let offloaded = history.before_cleanup.referenced.values().filter(|(topic, _)| *topic == Topic::Input).count();
         let traffic = Traffic::of(history);
         // The library must reach its floor without the gateway.
         let offloaded = offloaded - traffic.offloaded;
-        assert!(offloaded as u64 >= 5 * duration.as_secs(), "only {offloaded} offloaded records got through");
         let mut totals = Self { anomalies, ..Self::default() };
         totals.count("faults", faults);
-        totals.count("records that the library offloaded in the main topic", offloaded);
         for (name, count, each_second) in [
+            ("records that the library offloaded in the main topic", offloaded, 5),
             ("records that the gateway offloaded in the main topic", traffic.offloaded, 1),
             ("records that the gateway resolved", traffic.resolved, 5),
             ("records of the library that the gateway resolved in the main topic", traffic.resolved_from_library, 1),
             ("records that the plain pipeline committed", traffic.copied, 5),
         ] {
-            assert!(count as u64 >= each_second * duration.as_secs(), "there were only {count} {name}");
+            if (count as u64) < each_second * duration.as_secs() {
+                totals.shortfalls.push(format!("there were only {count} {name}"));
+            }
             totals.count(name, count);
         }
 
@@ -62,17 +64,15 @@ impl Totals {
             }
         }
         for work in [ERASED, COLLECTED, KILLS, FREEZES] {
-            assert!(totals.counts.get(work) > Some(&0), "there were no {work}");
+            if totals.counts.get(work).is_none_or(|count| *count == 0) {
+                totals.shortfalls.push(format!("there were no {work}"));
+            }
         }
         let floors = memory_floors(history);
-        assert!(
-            history
-                .entries
-                .iter()
-                .any(|entry| entry.event == Event::IsGateway
-                    && floors.iter().any(|(process, _)| *process == entry.process)),
-            "no process of the gateway lived long enough to show a leak"
-        );
+        let mut gateways = history.entries.iter().filter(|entry| entry.event == Event::IsGateway);
+        if !gateways.any(|entry| floors.iter().any(|(process, _)| *process == entry.process)) {
+            totals.shortfalls.push("no process of the gateway lived long enough to show a leak".into());
+        }
         let growth = floors.into_iter().map(|(_, [early, late])| late.saturating_sub(early) >> 10);
         totals.memory_growth_mib = growth.max().unwrap_or(0);
         totals
