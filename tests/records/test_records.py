@@ -21,9 +21,10 @@ def new_topic():
     def create():
         names.append(f"records-{uuid.uuid4()}")
         admin.create_topics([NewTopic(names[-1], 1, 1)], request_timeout=30)[names[-1]].result()
-        # A partition is announced a moment before its leader serves it.
-        end = {TopicPartition(names[-1], 0): OffsetSpec.latest()}
-        while any(answer.exception() for answer in admin.list_offsets(end, request_timeout=30).values()):
+        # A partition is announced a moment before its leader serves it. This needs a new client, because librdkafka
+        # forgets that a topic was unknown only when all older topics have left its cache.
+        fresh, end = AdminClient(CONFIG), {TopicPartition(names[-1], 0): OffsetSpec.latest()}
+        while any(answer.exception() for answer in fresh.list_offsets(end, request_timeout=30).values()):
             time.sleep(0.02)
         return names[-1]
 
